@@ -1,0 +1,27 @@
+"""The package's exceptions. Each message is one line that names the cause."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TacError(Exception):
+    """Base of every error that tflite-tac raises on purpose."""
+
+
+class ModelError(TacError):
+    """The input is no readable model, or it holds something that can't be preserved."""
+
+
+class UsageError(TacError, ValueError):
+    """An option, a profile or a piece of user hardware is wrong."""
+
+
+class OutputError(TacError):
+    """A result could not be written. Whatever was at that path is unchanged."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, if any is near."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f"; did you mean {by_lower[nearest[0]]}?" if nearest else ""

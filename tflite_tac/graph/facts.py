@@ -1,0 +1,74 @@
+"""What can be said of an op whatever the hardware."""
+
+from itertools import pairwise
+
+from tflite_tac.graph.model import Subgraph
+from tflite_tac.graph.op import Op
+from tflite_tac.graph.tensor import Tensor
+
+
+def inference_type(op: Op) -> str:
+    """Upstream's label for the arithmetic of an op, from its inputs, constants included."""
+    inputs = op.present_inputs
+    quantized = {tensor.dtype for tensor in inputs if tensor.quantization} & {"INT8", "UINT8"}
+    if not quantized:
+        return "FLOAT"
+    if len(quantized) == 2:
+        return "UNKNOWN"
+    if any(tensor.dtype == "FLOAT32" for tensor in inputs):
+        return "HYBRID"
+    return f"QUANTIZED_{quantized.pop()}"
+
+
+def dequantizes_constant(op: Op) -> bool:
+    """Such an op runs once, at load time, so its output is as good as a constant."""
+    if op.type != "DEQUANTIZE":
+        return False
+    source = op.input(0)
+    return source is not None and source.is_constant
+
+
+def has_side_effects(op: Op) -> bool:
+    """Whether the runtime keeps this op in order with its like, when no metadata says how."""
+    return op.type in ("IF", "WHILE", "CALL_ONCE") or any(
+        tensor.dtype == "RESOURCE" for tensor in op.tensors
+    )
+
+
+def unknown_parts(op: Op) -> list[str]:
+    """What this op uses that is newer than the package. Such an op stays on the CPU."""
+    found = []
+    if op.type.startswith("BUILTIN_"):
+        found.append(f"op code {op.type.removeprefix('BUILTIN_')} is unknown to tflite-tac")
+    if op.has_unknown_fields or op.options.has_unknown_fields:
+        found.append("it has an option that is unknown to tflite-tac")
+    for tensor in op.inputs + op.outputs:
+        if tensor is not None and tensor.dtype.startswith("TYPE_"):
+            found.append(f"tensor type {tensor.dtype[5:]} is unknown to tflite-tac")
+            break
+    return found
+
+
+def control_edges(subgraph: Subgraph) -> list[tuple[int, int]]:
+    """(before, after) op positions that must keep their order though no tensor joins them."""
+    if subgraph.control_edges is not None:
+        return list(subgraph.control_edges)
+    stateful = [index for index, op in enumerate(subgraph.ops) if has_side_effects(op)]
+    return list(pairwise(stateful))
+
+
+def predecessors(subgraph: Subgraph) -> list[list[int]]:
+    """For each op, the earlier ops that must run before it, by data or by control.
+
+    File order is execution order, so an edge that points backwards can only come from a broken
+    file. Leaving it out keeps the graph acyclic.
+    """
+    producers: dict[Tensor | None, int] = subgraph.producers  # type: ignore[assignment]
+    before = [
+        [source for tensor in op.inputs if (source := producers.get(tensor, index)) < index]
+        for index, op in enumerate(subgraph.ops)
+    ]
+    for first, second in control_edges(subgraph):
+        if 0 <= first < second < len(before):
+            before[second].append(first)
+    return before

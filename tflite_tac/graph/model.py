@@ -1,0 +1,113 @@
+"""Subgraphs, signatures and the model that holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from tflite_tac.graph.op import Op
+from tflite_tac.graph.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """Ops in execution order. An edit makes a new Subgraph, so the indexes below stay true."""
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    ops: tuple[Op, ...]
+    control_edges: tuple[tuple[int, int], ...] | None = None
+    """(before, after) op positions from `model_control_dependencies`; None without that entry."""
+    unused_tensors: tuple[Tensor, ...] = ()
+    """Stored tensors that nothing refers to. The runtime still parses them."""
+
+    @cached_property
+    def producers(self) -> dict[Tensor, int]:
+        """The position of the op that writes each computed tensor."""
+        producers: dict[Tensor, int] = {}
+        for index, op in enumerate(self.ops):
+            for tensor in op.outputs:
+                producers.setdefault(tensor, index)
+        return producers
+
+    @cached_property
+    def readers(self) -> dict[Tensor, list[int]]:
+        """The positions of the ops that read each tensor, ascending and each once."""
+        readers: dict[Tensor, list[int]] = {}
+        for index, op in enumerate(self.ops):
+            for tensor in op.inputs:
+                if tensor is not None:
+                    found = readers.setdefault(tensor, [])
+                    if not found or found[-1] != index:
+                        found.append(index)
+        return readers
+
+    @cached_property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """Every tensor once, in order of first use."""
+        found = dict.fromkeys(self.inputs)
+        for op in self.ops:
+            for tensor in op.inputs + op.outputs + op.intermediates:
+                if tensor is not None:
+                    found[tensor] = None
+        found.update(dict.fromkeys(self.outputs + self.unused_tensors))
+        for tensor in list(found):
+            if tensor.quantization and (details := tensor.quantization.details):
+                found.update(dict.fromkeys(filter(None, (details.scales, details.zero_points))))
+        return tuple(found)
+
+    def producer(self, tensor: Tensor) -> Op | None:
+        index = self.producers.get(tensor)
+        return None if index is None else self.ops[index]
+
+    def consumers(self, tensor: Tensor) -> list[Op]:
+        return [self.ops[index] for index in self.readers.get(tensor, ())]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A named entry point: a subgraph, and the app's names for its tensors."""
+
+    key: str
+    subgraph: int
+    inputs: tuple[tuple[str, Tensor], ...]
+    outputs: tuple[tuple[str, Tensor], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Metadata:
+    name: str
+    data: bytes | memoryview
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: tuple[Signature, ...] = ()
+    metadata: tuple[Metadata, ...] = ()
+    description: str = ""
+
+    def find_metadata(self, name: str) -> bytes | None:
+        """The last entry of that name, which is the one that the runtime keeps."""
+        entries = [entry for entry in self.metadata if entry.name == name]
+        return bytes(entries[-1].data) if entries else None
+
+    @cached_property
+    def callees(self) -> list[set[int]]:
+        """For each subgraph, the subgraphs that its ops call."""
+        return [
+            {index for op in subgraph.ops for index in op.called_subgraphs}
+            for subgraph in self.subgraphs
+        ]
+
+    def reachable(self, roots: Iterable[int]) -> list[int]:
+        """These subgraphs and all that they call, ascending."""
+        found = set(roots)
+        waiting = list(found)
+        while waiting:
+            new = self.callees[waiting.pop()] - found
+            found |= new
+            waiting += new
+        return sorted(found)

@@ -1,0 +1,112 @@
+"""A device as placement sees it. Profiles and users' hardware both turn into this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tflite_tac.graph import Model, Op, Subgraph
+from tflite_tac.graph.facts import unknown_parts
+
+CPU = "CPU"
+
+Effect = Literal["wrong-output", "load-failure"]
+CostModel = Callable[[Op], float]
+"""Must answer for any op, however malformed: a refused op is priced too, to rank blockers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hazard:
+    """What goes wrong when a device runs an op that it accepts."""
+
+    kind: str
+    effect: Effect
+    message: str
+    way_out: str = ""
+    evidence: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    refusals: tuple[str, ...] = ()
+    """Every broken rule, with the value found."""
+    hazards: tuple[Hazard, ...] = ()
+
+
+ACCEPTED = Verdict()
+
+
+@dataclass(frozen=True)
+class LoadProblem:
+    """Why the runtime won't load the model, whichever ops the device gets."""
+
+    hazard: Hazard
+    subgraph: int
+    ops: tuple[int, ...] = ()
+    certain: bool = True
+    """False when it depends on the app, which may for instance register a custom op."""
+    barred_ops: frozenset[int] = frozenset()
+    """Ops of that subgraph that a plan must keep off the device because of it."""
+
+
+class Support:
+    """Which ops a device takes. This base takes them all."""
+
+    folds_fp16_weights = False
+    """Whether its runtime partitions around each DEQUANTIZE of a float16 constant."""
+    runs_composites = False
+    """Whether a composite that it accepts runs as one kernel, in place of its body."""
+
+    def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
+        return ACCEPTED
+
+    def load_problems(self, model: Model, taken: Sequence[Collection[int]]) -> list[LoadProblem]:
+        """`taken` holds, for each subgraph, the ops that the forecast gives to the device."""
+        return []
+
+
+@dataclass(frozen=True)
+class Transfer:
+    fixed: float = 0.0
+    per_byte: float = 0.0
+
+    def __call__(self, nbytes: int) -> float:
+        return self.fixed + self.per_byte * nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    name: str
+    support: Support
+    cost: CostModel
+    upload: Callable[[int], float] = Transfer()
+    download: Callable[[int], float] = Transfer()
+    startup: float = 0.0
+    max_partitions: int | None = None
+    rewrites: tuple[str, ...] = ()
+    refused_ops: frozenset[str] = frozenset()
+    supported_ops: frozenset[str] | None = None
+    """Op types or custom codes, upper-cased; None for no such list."""
+    prices_refused_ops: bool = True
+    """False for users' hardware, whose `cost` is only promised ops that it accepts."""
+
+    def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
+        """The CPU takes everything, so that every model has a plan."""
+        if self.name == CPU:
+            return ACCEPTED
+        if reasons := unknown_parts(op) or self._listed_refusals(op):
+            return Verdict(tuple(reasons))
+        return self.support.verdict(op, subgraph)
+
+    def _listed_refusals(self, op: Op) -> list[str]:
+        if op.is_flex:
+            return ["Flex ops run in TensorFlow, on the CPU"]
+        if not self.refused_ops and self.supported_ops is None:
+            return []
+        names = {op.type, op.label.upper()}
+        if names & self.refused_ops:
+            return [f"{op.label} is among the profile's refused_ops"]
+        if self.supported_ops is not None and not names & self.supported_ops:
+            return [f"{op.label} is not among the profile's supported_ops"]
+        return []

@@ -1,0 +1,159 @@
+"""Profiles: named sets of hardware with one cost unit, kept as TOML."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tflite_tac.errors import UsageError, suggestion
+from tflite_tac.hardware.device import CPU, Device, Transfer
+from tflite_tac.hardware.registry import COSTS, DEFAULT_PROFILE, SUPPORT
+from tflite_tac.serde.schema import OP_CODES
+from tflite_tac.settings import Section, merged, normal_key, read_toml
+
+FORMAT = 1
+
+_BUILT_IN = Path(__file__).parent / "profiles"
+_OWN_KEYS = ("format", "extends", "name", "description")
+_INHERITED_KEYS = (
+    *("cost_unit", "reference", "io_on_cpu", "dynamic_shapes"),
+    *("upload", "download", "hardware", "calibration"),
+)
+_DEVICE_KEYS = (
+    *("support", "refused_ops", "supported_ops", "costs", "rates", "advantage"),
+    *("upload", "download", "startup", "max_partitions", "rewrites"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    name: str
+    description: str
+    cost_unit: str
+    reference: str
+    """The machine that the costs are estimates for; empty if they describe none."""
+    io_on_cpu: bool
+    """Whether model inputs and outputs live on the CPU. If not, they are free everywhere."""
+    prices_stored_shapes: bool
+    """Whether a resizable tensor is moved at its stored size. If not, it counts no bytes."""
+    upload: Transfer
+    download: Transfer
+    """These two apply to each accelerator that states none of its own."""
+    devices: Mapping[str, Device]
+    settings: Mapping[str, Any]
+    """The TOML content, with everything that it extends merged in."""
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
+
+
+def load_profile(name_or_path: str | os.PathLike[str]) -> Profile:
+    """A built-in profile by name, in any letter case, or a TOML file."""
+    path = _locate(os.fspath(name_or_path), Path())
+    return profile_from(_read_extended(path, ()), str(path), path.stem)
+
+
+def profile_from(settings: Mapping[str, Any], file: str, default_name: str) -> Profile:
+    top = Section(settings, file)
+    hardware = top.section("hardware")
+    if CPU not in hardware:
+        raise hardware.error(CPU, "is missing")
+    devices = {name.upper(): _read_device(name, top) for name in hardware.values}
+    return Profile(
+        name=top.text("name", default_name),
+        description=top.text("description"),
+        cost_unit=top.text("cost_unit", "us"),
+        reference=top.text("reference"),
+        io_on_cpu=top.flag("io_on_cpu", True),
+        prices_stored_shapes=top.choice("dynamic_shapes", ("stored", "fixed"), "stored")
+        == "stored",
+        upload=_read_transfer(top.section("upload"), Transfer()),
+        download=_read_transfer(top.section("download"), Transfer()),
+        devices=devices,
+        settings=settings,
+    )
+
+
+def _locate(wanted: str, folder: Path) -> Path:
+    names = built_in_names()
+    for name in names:
+        if normal_key(wanted) == normal_key(name):
+            return _BUILT_IN / f"{name}.toml"
+    path = folder / os.path.expanduser(wanted)
+    if wanted and (os.path.exists(path) or path.suffix or os.sep in wanted):
+        return path
+    hint = suggestion(wanted, names) or f"; use {', '.join(names)} or a TOML file"
+    raise UsageError(f"unknown profile {wanted!r}{hint}")
+
+
+def _read_extended(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
+    settings = read_toml(path)
+    top = Section(settings, str(path))
+    if (found := top.count("format", FORMAT)) > FORMAT:
+        raise top.error("format", f"is {found}, which needs a newer tflite-tac")
+    top.allow_only(_OWN_KEYS + _INHERITED_KEYS)
+    if path.parent == _BUILT_IN and "extends" not in top:
+        return settings
+    if path.resolve() in extending:
+        raise top.error("extends", "leads back to this file")
+    base_path = _locate(top.text("extends", DEFAULT_PROFILE), path.parent)
+    base = _read_extended(base_path, (*extending, path.resolve()))
+    inherited = {key: value for key, value in base.items() if normal_key(key) not in _OWN_KEYS}
+    return merged(inherited, settings)
+
+
+def _read_device(name: str, top: Section) -> Device:
+    section, cpu = top.section("hardware").section(name), top.section("hardware").section(CPU)
+    section.allow_only(_DEVICE_KEYS)
+    if not name.isidentifier():
+        raise top.error(f"hardware.{name}", "must be named with letters, digits and underscores")
+    is_cpu = name.upper() == CPU
+    for key in ("refused_ops", "supported_ops", "max_partitions"):
+        if is_cpu and key in section:
+            raise section.error(key, "can't be set: the CPU runs whatever is left")
+
+    advantage = section.number("advantage", 1.0, positive=True)
+    costs, rates = section, section.section("rates")
+    if "costs" not in section and not is_cpu:
+        # Upstream's recipe for simple hardware: the CPU's costs over an advantage factor.
+        costs = cpu
+        rates = Section(merged(cpu.section("rates").values, rates.values), rates.file, rates.path)
+        advantage *= cpu.number("advantage", 1.0, positive=True)
+
+    def transfer(key: str) -> Transfer:
+        usual = Transfer() if is_cpu else _read_transfer(top.section(key), Transfer())
+        return _read_transfer(section.section(key), usual)
+
+    return Device(
+        name=name.upper(),
+        support=SUPPORT[section.choice("support", SUPPORT, "all")](),
+        cost=COSTS[costs.choice("costs", COSTS, "")](rates, advantage),
+        upload=transfer("upload"),
+        download=transfer("download"),
+        startup=section.number("startup"),
+        max_partitions=section.count("max_partitions") or None,
+        rewrites=section.texts("rewrites"),
+        refused_ops=_read_ops(section, "refused_ops"),
+        supported_ops=_read_ops(section, "supported_ops") if "supported_ops" in section else None,
+    )
+
+
+def _read_transfer(section: Section, usual: Transfer) -> Transfer:
+    section.allow_only(("fixed", "per_byte"))
+    return Transfer(
+        section.number("fixed", usual.fixed), section.number("per_byte", usual.per_byte)
+    )
+
+
+def _read_ops(section: Section, key: str) -> frozenset[str]:
+    """Builtin op types, or CUSTOM:code for one custom op, so that a typo can't pass for one."""
+    names = set()
+    for text in section.texts(key):
+        name = text.strip().upper()
+        if name not in OP_CODES and not name.startswith("CUSTOM:"):
+            hint = suggestion(name, OP_CODES) or f"; for a custom op write 'CUSTOM:{text}'"
+            raise section.error(key, f"has the unknown op {text!r}{hint}")
+        names.add(name.removeprefix("CUSTOM:"))
+    return frozenset(names)

@@ -1,0 +1,72 @@
+"""The devices that one run plans for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tflite_tac.errors import UsageError
+from tflite_tac.graph import Tensor
+from tflite_tac.hardware.device import CPU, Device
+from tflite_tac.hardware.plugins import as_device, installed_hardware, load_installed
+from tflite_tac.hardware.profile import Profile, load_profile
+from tflite_tac.hardware.protocol import Hardware
+
+DEFAULT_DEVICES = ("GPU", CPU)
+# The stored plan has one byte for a device's index.
+_MAX_DEVICES = 256
+
+Devices = str | Hardware | Sequence[str | Hardware]
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A profile's devices in order of preference. Placement calls them by their index here."""
+
+    profile: Profile
+    devices: tuple[Device, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [device.name for device in self.devices]
+
+    @property
+    def cpu(self) -> int:
+        return self.names.index(CPU)
+
+    def moved_bytes(self, tensor: Tensor) -> int:
+        return tensor.nbytes if self.profile.prices_stored_shapes or not tensor.is_resizable else 0
+
+
+def resolve_target(profile: str | os.PathLike[str] | Profile, devices: Devices) -> Target:
+    """Names may be in any letter case and joined by commas. CPU is appended when missing."""
+    loaded = profile if isinstance(profile, Profile) else load_profile(profile)
+    wanted: list[str | Hardware] = []
+    for item in (
+        [devices] if isinstance(devices, str) or not hasattr(devices, "__iter__") else devices
+    ):
+        wanted += item.replace(",", " ").upper().split() if isinstance(item, str) else [item]
+    if not wanted:
+        raise UsageError(f"no device is listed; known devices: {_known(loaded)}")
+    chosen: dict[str, Device] = {}
+    for item in [*wanted, CPU]:
+        if not isinstance(item, str):
+            device = as_device(item, loaded)
+            if chosen.setdefault(device.name, device) is not device:
+                raise UsageError(f"two devices are named {device.name}")
+        elif item not in chosen:
+            chosen[item] = _named(item, loaded)
+    if len(chosen) > _MAX_DEVICES:
+        raise UsageError(f"{len(chosen)} devices are listed; the limit is {_MAX_DEVICES}")
+    return Target(loaded, tuple(chosen.values()))
+
+
+def _named(name: str, profile: Profile) -> Device:
+    if name in profile.devices:
+        return profile.devices[name]
+    if load := installed_hardware().get(name):
+        return load_installed(name, load, profile)
+    raise UsageError(f"unknown device {name!r}; known devices: {_known(profile)}")
+
+
+def _known(profile: Profile) -> str:
+    return ", ".join(dict.fromkeys([*profile.devices, *installed_hardware()]))

@@ -1,0 +1,1 @@
+"""Bytes to graph and back. The only code that knows flatbuffers."""
