@@ -1,15 +1,36 @@
 """Skip what this machine can't run, and say why. With TFLITE_TAC_NO_SKIPS=1, fail instead."""
 
 import os
+from functools import cache
 
 import pytest
 
 from tests import corpus
+from tflite_tac.runtime import Runtime
+
+
+@cache
+def _shared_runtime():
+    return Runtime()
+
+
+@cache
+def _has_gpu():
+    return _shared_runtime().adapter() is not None
+
+
+@pytest.fixture(scope="session")
+def runtime():
+    """LiteRT in a child process that all tests share. Close the models that you load."""
+    with _shared_runtime() as shared:
+        yield shared
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("corpus") and corpus.ROOT is None:
         pytest.skip("set TFLITE_TAC_CORPUS to a folder with models/ and cases/")
+    if item.get_closest_marker("accelerator") and not _has_gpu():
+        pytest.skip("LiteRT finds no GPU; point VK_ICD_FILENAMES at a Vulkan driver (lavapipe)")
     if item.get_closest_marker("huge") and not os.environ.get("TFLITE_TAC_HUGE"):
         pytest.skip("set TFLITE_TAC_HUGE=1 to write files over 2 GB")
 

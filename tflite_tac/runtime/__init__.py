@@ -1,0 +1,15 @@
+"""Run models in LiteRT. It can crash or hang on a valid file, so it lives in a child process."""
+
+from tflite_tac.runtime.accelerator_log import AcceleratorLog, Adapter
+from tflite_tac.runtime.child import RuntimeFailure
+from tflite_tac.runtime.session import LoadedModel, Port, Ports, Runtime
+
+__all__ = [
+    "AcceleratorLog",
+    "Adapter",
+    "LoadedModel",
+    "Port",
+    "Ports",
+    "Runtime",
+    "RuntimeFailure",
+]

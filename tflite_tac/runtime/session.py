@@ -1,0 +1,181 @@
+"""Load models into LiteRT and run them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tflite_tac.errors import UsageError, suggestion
+from tflite_tac.runtime.accelerator_log import (
+    AcceleratorLog,
+    Adapter,
+    read_accelerator_log,
+    read_adapter,
+    repeats_itself,
+)
+from tflite_tac.runtime.child import Child, RuntimeFailure
+from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.serde.new_model import model_bytes
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+@dataclass(frozen=True)
+class Port:
+    shape: tuple[int, ...]
+    dtype: str
+    """numpy's name, such as float32; "bytes" for strings."""
+
+
+@dataclass(frozen=True)
+class Ports:
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+
+class Runtime:
+    """LiteRT in a child process, which starts on first use and again after a crash or a hang.
+
+    Calls raise RuntimeFailure when LiteRT does not deliver, and UsageError when it is not
+    installed. A crash or a hang also loses every other loaded model. Not for several threads.
+    """
+
+    def __init__(self, *, time_limit_s: float = 180.0) -> None:
+        self.time_limit_s = time_limit_s
+        """For each load or run."""
+        self._child: Child | None = None
+        self._handles = itertools.count()
+        self._adapter: Adapter | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+
+    def load_cpu(
+        self, model: ModelSource, *, xnnpack: bool = True, threads: int = 1
+    ) -> LoadedModel:
+        """Load with the Interpreter, which also takes variable tensors and strings."""
+        return self._load("load_cpu", model, xnnpack, threads)[0]
+
+    def load_gpu(
+        self, model: ModelSource, *, cpu_fallback: bool = True, enforce_f32: bool = True
+    ) -> LoadedModel:
+        """Load with CompiledModel. Without `cpu_fallback`, an op left on the CPU is a failure."""
+        loaded, log = self._load("load_gpu", model, cpu_fallback, enforce_f32)
+        if repeats_itself(log):
+            # For the GPU alone, loading stops before the step that prepares loops again.
+            try:
+                self._load("load_gpu", model, False, enforce_f32)[0].close()
+            except RuntimeFailure as failure:
+                log = failure.log if failure.status == "fails" else log
+        loaded.accelerator = read_accelerator_log(log)
+        return loaded
+
+    def adapter(self) -> Adapter | None:
+        """The GPU that the accelerator uses, or None if it finds none that will do."""
+        if self._adapter is None:
+            graph = GraphBuilder()
+            probe = model_bytes(graph.model(graph.op("ABS", [graph.input([1, 4])])))
+            with suppress(RuntimeFailure), self.load_gpu(probe, cpu_fallback=False):
+                # Only the WebGPU backend names its adapter.
+                self._adapter = self._adapter or Adapter("GPU", is_software=False)
+        return self._adapter
+
+    def _load(self, method: str, model: ModelSource, *options: object) -> tuple[LoadedModel, str]:
+        if self._child is None or not self._child.alive:
+            self._child = Child()
+        source = os.path.abspath(model) if isinstance(model, str | os.PathLike) else bytes(model)
+        handle, log = next(self._handles), ""
+        try:
+            _, log = self._child.call(method, (handle, source, *options), self.time_limit_s)
+        except RuntimeFailure as failure:
+            log = failure.log
+            raise
+        finally:
+            # It is named once for each process, whether or not that model loads.
+            self._adapter = self._adapter or read_adapter(log)
+        return LoadedModel(self, self._child, handle), log
+
+
+class LoadedModel:
+    """A model in the child process. Its state lasts from one run to the next."""
+
+    def __init__(self, runtime: Runtime, child: Child, handle: int) -> None:
+        self.accelerator = AcceleratorLog()
+        """What the GPU accelerator reported at load; empty for a model loaded on the CPU."""
+        self._runtime = runtime
+        self._child: Child | None = child
+        self._handle = handle
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with suppress(RuntimeFailure):
+            self._call("unload")
+        self._child = None
+
+    @cached_property
+    def signatures(self) -> dict[str, Ports]:
+        """By key. A model without any has the key "", and its tensors' names as port names.
+
+        A name that is empty or repeated gets "#<position>" appended.
+        """
+        return {
+            key: Ports(*({name: Port(shape, dtype) for name, shape, dtype in end} for end in ends))
+            for key, ends in self._call("ports").items()
+        }
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike], signature: str | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Run a signature, by default the first. On the CPU, inputs may change their shape."""
+        outputs: dict[str, NDArray[Any]] = self._call("run", *self._request(inputs, signature))
+        return outputs
+
+    def time_us(
+        self, inputs: Mapping[str, ArrayLike], signature: str | None = None, *, runs: int = 1
+    ) -> list[float]:
+        """The time of each run, taken in the child. On the GPU it includes reading the outputs."""
+        times: list[float] = self._call("time", *self._request(inputs, signature), runs)
+        return times
+
+    def _request(
+        self, inputs: Mapping[str, ArrayLike], signature: str | None
+    ) -> tuple[str, dict[str, NDArray[Any]]]:
+        key = next(iter(self.signatures), "") if signature is None else signature
+        if key not in self.signatures:
+            raise UsageError(
+                f"the model has no signature {key!r}{suggestion(key, self.signatures)}"
+            )
+        ports = self.signatures[key].inputs
+        if ports.keys() != inputs.keys():
+            raise UsageError(f"the model's inputs are {list(ports)}, not {list(inputs)}")
+        arrays = {name: np.asarray(inputs[name], order="C") for name in ports}
+        for name, array in arrays.items():
+            # The GPU's buffers would take any bytes as they come.
+            if ports[name].dtype not in (array.dtype.name, "bytes"):
+                raise UsageError(f"input {name!r} must be {ports[name].dtype}, not {array.dtype}")
+        return key, arrays
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        if self._child is None or not self._child.alive:
+            raise RuntimeFailure("the model is no longer loaded: it was closed, or LiteRT stopped")
+        return self._child.call(method, (self._handle, *arguments), self._runtime.time_limit_s)[0]

@@ -1,0 +1,210 @@
+"""The script that the child process runs: the only code that imports LiteRT.
+
+It answers pickled (method, arguments) requests with (error, result), and imports nothing of the
+package, so that it starts quickly. A model without signatures gets one, whose key is "".
+"""
+
+import os
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+Arrays = dict[str, Any]
+PortList = list[tuple[str, tuple[int, ...], str]]
+
+
+def _unique(names: list[str]) -> list[str]:
+    """Tensor names, with the position added to one that is empty or was used before."""
+    return [n if n and n not in names[:at] else f"{n}#{at}" for at, n in enumerate(names)]
+
+
+def _port(name: str, details: dict[str, Any]) -> tuple[str, tuple[int, ...], str]:
+    import numpy as np
+
+    dtype = details["dtype"]
+    shape = tuple(int(size) for size in details["shape"])
+    return name, shape, dtype if isinstance(dtype, str) else np.dtype(dtype).name
+
+
+class _Interpreted:
+    def __init__(self, model: str | bytes, xnnpack: bool, threads: int) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        kernels = (
+            OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        )
+        source = {"model_path" if isinstance(model, str) else "model_content": model}
+        self.model = Interpreter(
+            **source, num_threads=threads, experimental_op_resolver_type=kernels
+        )
+        self.model.allocate_tensors()
+        # The public SignatureRunner can't invoke without copying inputs, nor run a bare subgraph.
+        self.core = self.model._interpreter
+        self.ends = {key: self._signature(key) for key in self.model.get_signature_list()} or {
+            "": (0, self._named(self.core.InputIndices()), self._named(self.core.OutputIndices()))
+        }
+
+    def _signature(self, key: str) -> tuple[int, dict[str, int], dict[str, int]]:
+        ends = self.model._get_full_signature_list()[key]
+        return self.core.GetSubgraphIndexFromSignature(key), ends["inputs"], ends["outputs"]
+
+    def _named(self, indices: list[int]) -> dict[str, int]:
+        present = [int(index) for index in indices if index >= 0]
+        names = [self.core.TensorName(index, 0) for index in present]
+        return dict(zip(_unique(names), present, strict=True))
+
+    def ports(self) -> dict[str, list[PortList]]:
+        details = self.model._get_tensor_details
+        return {
+            key: [[_port(name, details(at, subgraph)) for name, at in end.items()] for end in ends]
+            for key, (subgraph, *ends) in self.ends.items()
+        }
+
+    def feed(self, key: str, arrays: Arrays) -> Callable[[], object]:
+        import numpy as np
+
+        subgraph, inputs, _ = self.ends[key]
+        for name, index in inputs.items():
+            shape = arrays[name].shape
+            # Resizing clears variable tensors, so an unchanged shape must be left alone.
+            if tuple(self.core.TensorSize(index, subgraph)) != shape:
+                self.core.ResizeInputTensor(index, np.array(shape, np.int32), False, subgraph)
+        self.core.AllocateTensors(subgraph)
+        for name, index in inputs.items():
+            self.core.SetTensor(index, arrays[name], subgraph)
+        return lambda: self.core.Invoke(subgraph)
+
+    def results(self, key: str) -> Arrays:
+        import numpy as np
+
+        subgraph, _, outputs = self.ends[key]
+        return {name: np.asarray(self.core.GetTensor(at, subgraph)) for name, at in outputs.items()}
+
+
+class _Compiled:
+    def __init__(self, model: str | bytes, environment: Any, cpu: bool, enforce_f32: bool) -> None:
+        from ai_edge_litert.compiled_model import CompiledModel
+        from ai_edge_litert.hardware_accelerator import HardwareAccelerator as On
+        from ai_edge_litert.options import GpuOptions, Options
+
+        options = Options(
+            On.GPU | On.CPU if cpu else On.GPU, gpu_options=GpuOptions(enforce_f32=enforce_f32)
+        )
+        create = CompiledModel.from_file if isinstance(model, str) else CompiledModel.from_buffer
+        self.source = model  # The runtime reads weights in place.
+        self.model = create(model, environment=environment, options=options)
+        self.signatures = {}
+        for index in range(self.model.get_num_signatures()):
+            signature = self.model.get_signature_by_index(index)
+            is_implied = signature["key"] == "<placeholder signature>"
+            self.signatures["" if is_implied else signature["key"]] = (index, signature)
+        self.buffers: dict[str, tuple[list[Any], list[Any]]] = {}
+
+    def _ports(self, key: str, end: str) -> PortList:
+        _, signature = self.signatures[key]
+        details = getattr(self.model, f"get_{end}_tensor_details")(signature["key"])
+        names = signature[f"{end}s"]
+        return [_port(new, details[old]) for new, old in zip(_unique(names), names, strict=True)]
+
+    def ports(self) -> dict[str, list[PortList]]:
+        return {k: [self._ports(k, "input"), self._ports(k, "output")] for k in self.signatures}
+
+    def feed(self, key: str, arrays: Arrays) -> Callable[[], object]:
+        index, _ = self.signatures[key]
+        if key not in self.buffers:
+            created = (
+                self.model.create_input_buffers(index),
+                self.model.create_output_buffers(index),
+            )
+            self.buffers[key] = created
+        inputs, outputs = self.buffers[key]
+        for (name, shape, _), buffer in zip(self._ports(key, "input"), inputs, strict=True):
+            if arrays[name].shape != shape:
+                raise ValueError(f"on the GPU, input {name!r} must have shape {list(shape)}")
+            buffer.write(arrays[name].reshape(-1))
+        return lambda: self.model.run_by_index(index, inputs, outputs)
+
+    def results(self, key: str) -> Arrays:
+        import numpy as np
+
+        found = {}
+        for (name, _, _), buffer in zip(
+            self._ports(key, "output"), self.buffers[key][1], strict=True
+        ):
+            _, shape, dtype = _port(name, buffer.get_tensor_details())
+            values = buffer.read(int(np.prod(shape)), np.dtype(dtype).type)
+            found[name] = np.array(values, dtype).reshape(shape)
+        return found
+
+
+class Worker:
+    def __init__(self) -> None:
+        self.models: dict[int, _Interpreted | _Compiled] = {}
+
+    @cached_property
+    def environment(self) -> Any:
+        """Shared by all models, because opening the GPU takes longer than loading a small one."""
+        from ai_edge_litert import environment
+
+        folder = os.path.dirname(environment.__file__)
+        return environment.Environment.create(
+            options=environment.EnvironmentOptions(runtime_path=folder)
+        )
+
+    def start(self) -> None:
+        import ai_edge_litert.interpreter  # noqa: F401
+
+    def load_cpu(self, handle: int, model: str | bytes, xnnpack: bool, threads: int) -> None:
+        self.models[handle] = _Interpreted(model, xnnpack, threads)
+
+    def load_gpu(self, handle: int, model: str | bytes, cpu: bool, enforce_f32: bool) -> None:
+        self.models[handle] = _Compiled(model, self.environment, cpu, enforce_f32)
+
+    def unload(self, handle: int) -> None:
+        del self.models[handle]
+
+    def ports(self, handle: int) -> dict[str, list[PortList]]:
+        return self.models[handle].ports()
+
+    def run(self, handle: int, key: str, arrays: Arrays) -> Arrays:
+        model = self.models[handle]
+        model.feed(key, arrays)()
+        return model.results(key)
+
+    def time(self, handle: int, key: str, arrays: Arrays, runs: int) -> list[float]:
+        model, times_us = self.models[handle], []
+        for _ in range(runs):
+            # The CPU may reuse an input's memory, so each run is fed anew.
+            invoke = model.feed(key, arrays)
+            start = time.perf_counter()
+            invoke()
+            if isinstance(model, _Compiled):
+                model.results(key)  # The GPU has only finished once its outputs can be read.
+            times_us.append((time.perf_counter() - start) * 1e6)
+        return times_us
+
+
+def serve() -> None:
+    # Whatever LiteRT prints must go to the log, not into the answers.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    worker = Worker()
+    while True:
+        try:
+            method, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            os._exit(0)  # The accelerator's destructors can crash.
+        answer: tuple[str | None, object]
+        try:
+            answer = (None, getattr(worker, method)(*arguments))
+        except Exception as error:
+            answer = (str(error) or type(error).__name__, None)
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    serve()
