@@ -1,0 +1,90 @@
+"""What keeps a GPU delegate from being applied to a model at all."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from tflite_tac.graph import Model, Op, Subgraph, Tensor
+from tflite_tac.hardware.device import Hazard, LoadProblem
+from tflite_tac.hardware.gpu.preparation import prepared
+from tflite_tac.hardware.gpu.rulebook import SEEN
+
+VALIDATION_PREFIX = "VALIDATION:"
+
+
+def dynamic_tensors(
+    model: Model, taken: Sequence[Collection[int]], evidence: str
+) -> Iterator[LoadProblem]:
+    """One problem for each subgraph with a tensor whose size depends on the data."""
+    kernels = {
+        body
+        for subgraph, ops in zip(model.subgraphs, taken, strict=True)
+        for at in ops
+        for body in subgraph.ops[at].called_subgraphs
+    }
+    for index, subgraph in enumerate(model.subgraphs):
+        if subgraph.name.startswith(VALIDATION_PREFIX) or index in kernels:
+            continue
+        if not (causes := _causes(model, subgraph)):
+            continue
+        first = min(causes)
+        hazard = Hazard(
+            "dynamic-tensor",
+            "load-failure",
+            f"the GPU takes no model with a dynamic tensor, and {subgraph.ops[first].label} "
+            f"makes one: {causes[first]}",
+            "make the size constant: convert with fixed shapes, or fold the shape arithmetic",
+            evidence,
+        )
+        barred = _touching_dynamic(subgraph, causes)
+        yield LoadProblem(hazard, index, tuple(sorted(causes)), barred_ops=barred)
+
+
+def _causes(model: Model, subgraph: Subgraph) -> dict[int, str]:
+    causes = dict(prepared(subgraph).causes)
+    for index, op in enumerate(subgraph.ops):
+        if op.type in ("IF", "WHILE") and (cause := _varying_result(model, op)):
+            causes.setdefault(index, cause)
+    return causes
+
+
+def _varying_result(model: Model, op: Op) -> str | None:
+    bodies = [model.subgraphs[index] for index in op.called_subgraphs]
+    if len(bodies) != 2:
+        return None
+    if any(prepared(body).causes for body in bodies[op.type == "WHILE" :]):
+        return "its body has a dynamic tensor"
+    ends = bodies[0].outputs if op.type == "IF" else op.present_inputs, bodies[1].outputs
+    for first, second in zip(*ends, strict=False):
+        # The stored shape of a resizable tensor says nothing about the real one.
+        if first.shape != second.shape and not (first.is_resizable or second.is_resizable):
+            return f"a result has shape {list(first.shape)} or {list(second.shape)}"
+    return None
+
+
+def _touching_dynamic(subgraph: Subgraph, causes: Collection[int]) -> frozenset[int]:
+    """The causes, and every op whose shapes can only be worked out after theirs."""
+    touching: set[int] = set()
+    dynamic: set[Tensor] = set()
+    for index, op in enumerate(subgraph.ops):
+        if index in causes or any(tensor in dynamic for tensor in op.inputs):
+            touching.add(index)
+            if op.type not in ("SHAPE", "RANK"):
+                dynamic.update(op.outputs)
+    return frozenset(touching)
+
+
+def variable_tensors(model: Model) -> Iterator[LoadProblem]:
+    """CompiledModel refuses these while it reads the file, whatever the accelerator."""
+    for index, subgraph in enumerate(model.subgraphs):
+        variables = [tensor for tensor in subgraph.tensors if tensor.is_variable]
+        if not variables:
+            continue
+        hazard = Hazard(
+            "variable-tensor",
+            "load-failure",
+            f"CompiledModel loads no model with a variable tensor, such as {variables[0].name!r}; "
+            "the Interpreter does",
+            "pass the state as inputs and outputs, or run it with the Interpreter",
+            SEEN,
+        )
+        ops = frozenset(at for tensor in variables for at in subgraph.readers.get(tensor, ()))
+        yield LoadProblem(hazard, index, tuple(sorted(ops)), barred_ops=ops)

@@ -1,0 +1,82 @@
+"""An op as a GPU delegate sees it."""
+
+from tflite_tac.graph import Op, Subgraph, Tensor
+from tflite_tac.hardware.gpu.forms import Form
+
+Shape = tuple[int, ...]
+
+
+class Node:
+    """An op that has every input that its form requires, and an output.
+
+    Where the op reads the DEQUANTIZE of a float16 constant, the node reads that constant.
+    """
+
+    __slots__ = ("form", "inputs", "op", "options", "output", "subgraph")
+
+    def __init__(self, op: Op, subgraph: Subgraph, form: Form) -> None:
+        self.op = op
+        self.subgraph = subgraph
+        self.form = form
+        self.options = op.options
+        self.output = op.outputs[0]
+        self.inputs = list(op.inputs)
+        for position, tensor in enumerate(op.inputs):
+            producer = subgraph.producer(tensor) if tensor is not None else None
+            if producer is not None and is_fp16_weight(producer):
+                self.inputs[position] = producer.inputs[0]
+
+    def __getitem__(self, name: str) -> Tensor:
+        """A required input."""
+        tensor = self.inputs[self.form.positions[name]]
+        assert tensor is not None
+        return tensor
+
+    def get(self, name: str) -> Tensor | None:
+        """An input that may be absent."""
+        position = self.form.positions.get(name, len(self.inputs))
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    @property
+    def present_inputs(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def runtime_inputs(self) -> list[Tensor]:
+        return [t for t in self.inputs if t is not None and not t.is_constant]
+
+    def name(self, tensor: Tensor) -> str:
+        """What a message calls one of the node's tensors."""
+        if tensor not in self.inputs:
+            position = self.op.outputs.index(tensor)
+            return f"output {position}" if position else "output"
+        position = self.inputs.index(tensor)
+        if position >= len(self.form.inputs):
+            return f"input {position}"
+        name = self.form.inputs[position]
+        return f"{name} input" if name in ("left", "right", "then", "else") else name
+
+
+def is_fp16_weight(op: Op) -> bool:
+    """Whether the op is the DEQUANTIZE of a float16 constant, which both delegates look through."""
+    if op.type != "DEQUANTIZE":
+        return False
+    source = op.input(0)
+    return source is not None and source.dtype == "FLOAT16" and source.is_constant
+
+
+def bhwc(shape: Shape) -> Shape:
+    """The delegates' layout. The first axis is always the batch, which NumPy would pad instead."""
+    if len(shape) < 2:
+        return (*shape, 1, 1, 1, 1)[:4]
+    return (shape[0], *(1,) * (4 - len(shape)), *shape[1:])[:4]
+
+
+def right_aligned(shape: Shape, rank: int = 4) -> Shape:
+    """The shape as broadcasting reads it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def is_vector(shape: Shape) -> bool:
+    """Whether only the last axis is longer than 1."""
+    return bool(shape) and all(size == 1 for size in shape[:-1])
