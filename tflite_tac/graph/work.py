@@ -23,8 +23,10 @@ class Work(NamedTuple):
     """float, int8, uint8, int16, or hybrid for float activations with quantized weights."""
     amount: int
     """FLOPs for an op with weights, two to a multiply-add. For any other, values handled."""
-    channels: int = 0
+    channels: int = 1
     """The output channels that those FLOPs are spread over."""
+    depth: int = 1
+    """The channels of the input."""
     activations: int = 0
     """Values read and written by an op with weights."""
     weight_count: int = 0
@@ -56,7 +58,9 @@ def _weighted(op_class: str, source: Tensor, weights: Tensor, out: Tensor, macs:
         precision = "hybrid"
     flops, moved, count = min(2 * macs, _MAX_COUNT), _size(source) + _size(out), _size(weights)
     held = count * BITS.get(weights.dtype, 0) // 8
-    return Work(op_class, precision, flops, _dimension(out, -1), moved, count, held)
+    return Work(
+        op_class, precision, flops, _dimension(out, -1), _dimension(source, -1), moved, count, held
+    )
 
 
 def _filter(op: Op, op_class: str, out: Tensor) -> Work:
@@ -66,6 +70,12 @@ def _filter(op: Op, op_class: str, out: Tensor) -> Work:
     if weights.sparsity and weights.data is not None:
         used = min(used, 8 * len(weights.data) // BITS.get(weights.dtype, 8))
     return _weighted(op_class, source, weights, out, _size(out) // _dimension(out, -1) * used)
+
+
+def _convolution(op: Op, op_class: str, out: Tensor) -> Work:
+    """With a window of 1x1 it is a matrix product, and runtimes run it as one."""
+    is_pointwise = (op.input(1) or _NOTHING).shape[1:3] == (1, 1)
+    return _filter(op, "matmul" if is_pointwise else op_class, out)
 
 
 def _transposed_filter(op: Op, op_class: str, out: Tensor) -> Work:
@@ -89,7 +99,7 @@ def _recurrent(op: Op, op_class: str, out: Tensor) -> Work:
     macs = steps * sum(map(_size, matrices))
     found = _weighted(op_class, source, matrices[0] if matrices else _NOTHING, out, macs)
     # The weights are read at every step, which the FLOPs already stand for.
-    return found._replace(channels=0, weight_count=0, weight_bytes=0)
+    return found._replace(weight_count=0, weight_bytes=0)
 
 
 def _window(op: Op, op_class: str, out: Tensor) -> Work:
@@ -135,8 +145,9 @@ _Counter = Callable[[Op, str, Tensor], Work]
 
 # Builtin op types, and the custom codes that the GPU delegates know.
 _CLASSES: list[tuple[str, _Counter, str]] = [
-    ("conv", _filter, "CONV_2D CONV_3D STABLEHLO_CONVOLUTION"),
-    ("conv", _transposed_filter, "TRANSPOSE_CONV CONV_3D_TRANSPOSE Convolution2DTransposeBias"),
+    ("conv", _convolution, "CONV_2D"),
+    ("conv", _filter, "CONV_3D STABLEHLO_CONVOLUTION"),
+    ("deconv", _transposed_filter, "TRANSPOSE_CONV CONV_3D_TRANSPOSE Convolution2DTransposeBias"),
     ("depthwise", _filter, "DEPTHWISE_CONV_2D"),
     ("matmul", _filter, "FULLY_CONNECTED"),
     ("matmul", _matmul, "BATCH_MATMUL STABLEHLO_DOT_GENERAL"),
@@ -146,17 +157,23 @@ _CLASSES: list[tuple[str, _Counter, str]] = [
         """LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN
         BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN""",
     ),
-    ("pool", _window, "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D MaxPoolingWithArgmax2D"),
+    ("max_pool", _window, "MAX_POOL_2D MaxPoolingWithArgmax2D"),
+    ("average_pool", _window, "AVERAGE_POOL_2D L2_POOL_2D"),
     (
         "elementwise",
         _written,
-        """ADD SUB MUL DIV MAXIMUM MINIMUM SQUARED_DIFFERENCE PRELU RELU RELU6 RELU_N1_TO_1
-        RELU_0_TO_1 LEAKY_RELU HARD_SWISH ABS NEG SQUARE SQRT RSQRT FLOOR CEIL ROUND
-        STABLEHLO_ADD STABLEHLO_SUBTRACT STABLEHLO_MULTIPLY STABLEHLO_DIVIDE STABLEHLO_MAXIMUM
-        STABLEHLO_MINIMUM STABLEHLO_CLAMP STABLEHLO_ABS STABLEHLO_NEGATE STABLEHLO_FLOOR
-        STABLEHLO_RSQRT""",
+        """ADD SUB MUL MAXIMUM MINIMUM LEAKY_RELU STABLEHLO_ADD STABLEHLO_SUBTRACT
+        STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM STABLEHLO_MINIMUM""",
     ),
     ("elementwise", _read, "ADD_N"),
+    # As cheap as those in float, but many times slower when quantized.
+    (
+        "nonlinear",
+        _written,
+        """RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 PRELU HARD_SWISH ABS NEG SQUARE
+        SQUARED_DIFFERENCE DIV SQRT RSQRT FLOOR CEIL ROUND STABLEHLO_DIVIDE STABLEHLO_CLAMP
+        STABLEHLO_ABS STABLEHLO_NEGATE STABLEHLO_FLOOR STABLEHLO_RSQRT""",
+    ),
     (
         "logic",
         _written,
@@ -223,5 +240,5 @@ _COUNTERS = {
 _UNKNOWN: tuple[str, _Counter] = ("generic", _touched)
 
 OP_CLASSES = tuple(dict.fromkeys(op_class for op_class, _, _ in _CLASSES))
-WEIGHTED_CLASSES = ("conv", "depthwise", "matmul", "recurrent")
+WEIGHTED_CLASSES = ("conv", "deconv", "depthwise", "matmul", "recurrent")
 CLASS_OF = {name: op_class for name, (op_class, _) in _COUNTERS.items()}

@@ -24,14 +24,16 @@ COLUMNS: dict[str, tuple[str, ...]] = {
 }
 """A column that a profile leaves out takes the value of the row's first."""
 
+# A GPU appends these to the kernel before them.
+_FUSABLE = ("elementwise", "nonlinear", "logic", "transcendental", "convert")
 _OVERHEAD: dict[str, Rate] = {
     **dict.fromkeys(OP_CLASSES, ("overhead", "kernel")),
-    # A GPU appends these to the kernel before them.
-    **dict.fromkeys(("elementwise", "logic", "transcendental", "convert"), ("overhead", "fusable")),
+    **dict.fromkeys(_FUSABLE, ("overhead", "fusable")),
     **dict.fromkeys(("recurrent", "generic"), ("overhead", "generic")),
 }
 _VALUE_BYTES = {"float": 4, "hybrid": 4, "int16": 2, "int8": 1, "uint8": 1}
 _MEGA = 1e-6
+_CPU_LANES, _GPU_LANES = 8, 4
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,22 @@ class LatencyCosts:
         found = work(op)
         op_class, amount = found.op_class, found.amount * _MEGA
         precision = "float" if self.in_float else found.precision
-        if channels := found.channels:
-            # Kernels compute a whole vector of output channels, used or not.
-            amount *= (channels + -channels % (4 if self.in_float else 8)) / channels
-        terms = [(_OVERHEAD[op_class], 1.0), ((op_class, precision), amount)]
-        if found.activations:
-            moved = found.activations * _VALUE_BYTES[precision]
-            terms.append((("activations", precision), moved * _MEGA))
-            held = found.weight_count * 4 if self.in_float else found.weight_bytes
-            terms.append((("weights", precision), held * _MEGA))
-        return terms
+        overhead = (_OVERHEAD[op_class], 1.0)
+        if op_class not in WEIGHTED_CLASSES:
+            return [overhead, ((op_class, precision), amount)]
+        # Kernels work on whole vectors of channels, used or not. Only float CPU kernels can take
+        # their input one channel at a time.
+        lanes = _GPU_LANES if self.in_float else _CPU_LANES
+        amount *= 1 + -found.channels % lanes / found.channels
+        if op_class != "depthwise" and (self.in_float or precision != "float"):
+            amount *= 1 + -found.depth % lanes / found.depth
+        held = found.weight_count * 4 if self.in_float else found.weight_bytes
+        return [
+            overhead,
+            ((op_class, precision), amount),
+            (("activations", precision), found.activations * _VALUE_BYTES[precision] * _MEGA),
+            (("weights", precision), held * _MEGA),
+        ]
 
 
 def read_latency_costs(table: Section, advantage: float, *, in_float: bool) -> LatencyCosts:
