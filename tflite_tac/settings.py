@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -125,3 +126,30 @@ class Section:
         if not isinstance(value, kind):
             raise self.error(key, f"must be {wanted}, not {value!r}")
         return value
+
+
+def to_toml(values: Mapping[str, Any], path: str = "") -> str:
+    """TOML text for tables of strings, numbers, booleans and lists. Python only reads TOML."""
+    tables = {key: value for key, value in values.items() if isinstance(value, Mapping)}
+    lines = [f"{_toml_key(k)} = {_toml_value(v)}" for k, v in values.items() if k not in tables]
+    blocks = ["\n".join([f"[{path}]", *lines] if path else lines)] if lines or not tables else []
+    for key, table in tables.items():
+        blocks.append(to_toml(table, f"{path}.{_toml_key(key)}" if path else _toml_key(key)))
+    return "\n\n".join(blocks)
+
+
+def _toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _toml_value(key)
+
+
+def _toml_value(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in value)
+        return f'"{"".join(escaped)}"'
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml_value, value))}]"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{_toml_key(k)} = {_toml_value(v)}' for k, v in value.items())}}}"
+    return str(value)

@@ -95,6 +95,15 @@ class Model:
         return bytes(entries[-1].data) if entries else None
 
     @cached_property
+    def subgraph_names(self) -> list[str]:
+        """Each one's name, else its signature's key, else `main` or `subgraph_N`."""
+        keys = {signature.subgraph: signature.key for signature in reversed(self.signatures)}
+        return [
+            subgraph.name or keys.get(index) or (f"subgraph_{index}" if index else "main")
+            for index, subgraph in enumerate(self.subgraphs)
+        ]
+
+    @cached_property
     def callees(self) -> list[set[int]]:
         """For each subgraph, the subgraphs that its ops call."""
         return [

@@ -84,7 +84,8 @@ class Device:
     download: Callable[[int], float] = Transfer()
     startup: float = 0.0
     max_partitions: int | None = None
-    rewrites: tuple[str, ...] = ()
+    rewrites: tuple[str, ...] | None = ()
+    """The names of the rules to try for it; None for the rules that list its name."""
     refused_ops: frozenset[str] = frozenset()
     supported_ops: frozenset[str] | None = None
     """Op types or custom codes, upper-cased; None for no such list."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,7 @@ class Profile:
     devices: Mapping[str, Device]
     settings: Mapping[str, Any]
     """The TOML content, with everything that it extends merged in."""
+    is_built_in: bool = False
 
 
 def built_in_names() -> list[str]:
@@ -52,7 +53,15 @@ def built_in_names() -> list[str]:
 def load_profile(name_or_path: str | os.PathLike[str]) -> Profile:
     """A built-in profile by name, in any letter case, or a TOML file."""
     path = _locate(os.fspath(name_or_path), Path())
-    return profile_from(_read_extended(path, ()), str(path), path.stem)
+    profile = profile_from(_read_extended(path, ()), str(path), path.stem)
+    return replace(profile, is_built_in=path.parent == _BUILT_IN)
+
+
+def load_built_in(name: str) -> Profile:
+    """For a name that comes from a model, which must never lead to a file of the user's."""
+    if name not in built_in_names():
+        raise UsageError(f"unknown profile {name!r}")
+    return load_profile(name)
 
 
 def profile_from(settings: Mapping[str, Any], file: str, default_name: str) -> Profile:
@@ -134,7 +143,7 @@ def _read_device(name: str, top: Section) -> Device:
         download=transfer("download"),
         startup=section.number("startup"),
         max_partitions=section.count("max_partitions") or None,
-        rewrites=section.texts("rewrites"),
+        rewrites=section.texts("rewrites") if "rewrites" in section else None,
         refused_ops=_read_ops(section, "refused_ops"),
         supported_ops=_read_ops(section, "supported_ops") if "supported_ops" in section else None,
     )

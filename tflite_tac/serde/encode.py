@@ -84,10 +84,6 @@ def write_tensor(
     )
 
 
-def write_metadata(writer: Writer, name: str, buffer: int) -> Ref:
-    return writer.table({schema.Metadata.name: name, schema.Metadata.buffer: buffer})
-
-
 def _quantization(writer: Writer, quantization: Quantization, indices: Indices) -> Ref:
     fields = schema.Quantization
     values: dict[Field, Any] = {

@@ -53,7 +53,12 @@ class _ModelWriter:
         writer, model, fields = self.writer, self.model, schema.Model
         subgraphs = list(map(self._subgraph, model.subgraphs, self.indices))
         metadata = [
-            encode.write_metadata(writer, entry.name, self._buffer_for(entry.data))
+            writer.table(
+                {
+                    schema.Metadata.name: entry.name,
+                    schema.Metadata.buffer: self._buffer_for(entry.data),
+                }
+            )
             for entry in self._metadata(outside=head_bytes is not None)
         ]
         buffers = [data for _, data in self.buffers.values()]

@@ -33,8 +33,8 @@ class ModelFile:
     buffers: list[memoryview | None]
     outside: dict[int, int]
     """Data kept after the flatbuffer: the position of each offset field, and its value."""
-    payloads: list[tuple[int, int]]
-    """The start and end of every buffer and of every op's custom options."""
+    payload_end: int
+    """Where the last buffer or custom options end."""
 
 
 def read_model(model: ModelInput) -> ModelFile:
@@ -71,8 +71,8 @@ class _ModelReader:
         self.root = Reader(data).root()
         self.options = OptionsReader()
         self.outside: dict[int, int] = {}
-        self.payloads: list[tuple[int, int]] = []
-        self.codes = [_read_code(code) for code in self.root.tables(schema.Model.operator_codes)]
+        self.payload_end = 0
+        self.codes = [read_op_code(code) for code in self.root.tables(schema.Model.operator_codes)]
         self.buffers = [
             self._payload(buffer, schema.Buffer.data, schema.Buffer.offset, schema.Buffer.size)
             for buffer in self.root.tables(schema.Model.buffers)
@@ -96,7 +96,7 @@ class _ModelReader:
         model = replace(model, subgraphs=tuple(subgraphs))
         _check_calls(model)
         return ModelFile(
-            source, self.data, model, tensors, self.buffers, self.outside, self.payloads
+            source, self.data, model, tensors, self.buffers, self.outside, self.payload_end
         )
 
     def _subgraph_tables(self) -> list[Table]:
@@ -130,7 +130,7 @@ class _ModelReader:
             self.outside[table.position + table.offsets[offset.slot]] = start
         if not length:
             return None
-        self.payloads.append((start, start + length))
+        self.payload_end = max(self.payload_end, start + length)
         return self.data[start : start + length]
 
     def _subgraph(
@@ -216,7 +216,7 @@ class _ModelReader:
             yield Metadata(name, data or b"")
 
 
-def _read_code(table: Table) -> tuple[str, str, int]:
+def read_op_code(table: Table) -> tuple[str, str, int]:
     fields = schema.OperatorCode
     # Old files set only the first, and some new ones only the second.
     code = max(table.scalar(fields.deprecated_builtin_code), table.scalar(fields.builtin_code))

@@ -132,6 +132,9 @@ SPARSE_INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "|u1"}
 SPARSE_INDEX_VALUES = Field(0, "bytes")
 
 
+EXTERNAL_GROUP_NAME = Field(0, "string")
+
+
 class Buffer:
     data = Field(0, "bytes")
     offset = Field(1, "scalar", "Q")

@@ -40,6 +40,10 @@ class Source:
     def name(self) -> str:
         return str(self.path) if self.path else "model"
 
+    @property
+    def file_name(self) -> str:
+        return self.path.name if self.path else ""
+
     def open(self) -> None:
         assert self.path is not None
         try:
@@ -57,14 +61,19 @@ class Source:
             raise ModelError(f"{self.path}: cannot read it: {reason}") from error
 
     def close(self) -> None:
+        """Let go of a large file, which Windows can't replace while it is open."""
         if self._file:
             self._file.close()
 
-    def holds_open(self, path: Path) -> bool:
-        """Windows can't replace such a file until it is closed."""
-        if self._file is None or not os.path.exists(path):
+    @property
+    def is_closed(self) -> bool:
+        return self._file is not None and self._file.closed
+
+    def is_at(self, path: PathLike) -> bool:
+        try:
+            return self.path is not None and os.path.isfile(path) and self.path.samefile(path)
+        except OSError:
             return False
-        return os.path.samestat(os.fstat(self._file.fileno()), path.stat())
 
     def view(self) -> memoryview:
         """All the bytes. A mapping lasts as long as some view of it does."""

@@ -155,6 +155,15 @@ class Table:
     def tables(self, field: Field) -> list[Table]:
         return [self.reader.table(position) for position in self.positions(field)]
 
+    def strings(self, field: Field) -> list[str]:
+        found = []
+        for position in self.positions(field):
+            length = _U32(self.reader.data, position)[0]
+            self.reader.spend(length)
+            (text,) = struct.unpack_from(f"{length}s", self.reader.data, position + 4)
+            found.append(text.decode("utf-8", "surrogateescape"))
+        return found
+
     def value(self, field: Field) -> Any:
         """A scalar, numbers, bytes or a string, as the field's kind says."""
         if field.kind == "bytes":
@@ -219,11 +228,11 @@ class Writer:
         if field.kind == "bytes":
             return self.vector(value, len(value), 16)
         if field.kind == "tables":
-            return self._references(value)
+            return self.references(value)
         packed = struct.pack(f"<{len(value)}{field.format}", *value)
         return self.vector(packed, len(value), struct.calcsize(field.format))
 
-    def _references(self, refs: Sequence[Ref]) -> Ref:
+    def references(self, refs: Sequence[Ref]) -> Ref:
         self._builder.Prep(4, 0)
         first = self._builder.Offset() + 4 * len(refs)
         jumps = [first - 4 * index - ref for index, ref in enumerate(refs)]

@@ -1,0 +1,3 @@
+from tflite_tac.cli import main
+
+main()

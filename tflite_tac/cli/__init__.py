@@ -1,0 +1,78 @@
+"""The command line: the only code that prints or exits."""
+
+import gc
+import importlib
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from tflite_tac.cli import console
+from tflite_tac.errors import TacError
+from tflite_tac.version import __version__
+
+# Each is a function of that name in the module of that name.
+COMMANDS = ("annotate", "inspect", "profiles")
+
+_BAD_INPUT = 2
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        console.out(f"tflite-tac {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Plan, forecast and improve where the ops of a .tflite model run."""
+
+
+def make_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in commands:
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command, and return its exit status."""
+    # Only the command in use is imported.
+    app = make_app((arguments[0],) if arguments and arguments[0] in COMMANDS else COMMANDS)
+    try:
+        status = app(arguments, prog_name="tflite-tac", standalone_mode=False)
+    except TacError as error:
+        console.error(str(error))
+        return _BAD_INPUT
+    except typer.Abort:
+        return 128 + signal.SIGINT
+    except Exception as error:
+        # Typer's usage errors, whose classes it does not export in every release.
+        if not hasattr(error, "format_message"):
+            raise
+        console.usage_error(error.format_message(), asks_for_help=not arguments)
+        return _BAD_INPUT
+    return status if isinstance(status, int) else 0
+
+
+def main() -> None:
+    # As an exception, so that temporary files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Starting numpy's thread pool takes longer than annotating a small model.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A graph is many objects and no cycles, which the default setting scans again and again.
+    gc.set_threshold(1_000_000)
+    sys.exit(run(sys.argv[1:]))

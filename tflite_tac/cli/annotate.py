@@ -1,0 +1,45 @@
+"""The `annotate` command."""
+
+import os
+from typing import Annotated, Any
+
+import typer
+
+import tflite_tac
+from tflite_tac.cli import console
+from tflite_tac.cli.options import FormatOption, ModelArgument, OpsOption, with_planning_options
+from tflite_tac.report.formats import checked_format
+
+
+@with_planning_options
+def annotate(
+    model: ModelArgument,
+    output: Annotated[
+        str,
+        typer.Option("-o", "--output", metavar="OUT", help="Where to write it; may be MODEL."),
+    ],
+    export_runtime_metadata: Annotated[
+        bool,
+        typer.Option("--export-runtime-metadata", help="Also write the plan alone, as OUT.rtmeta."),
+    ] = False,
+    format: FormatOption = "text",
+    ops: OpsOption = False,
+    **planning: Any,
+) -> None:
+    """Plan where each op should run, and write the plan into the model."""
+    checked_format(format)
+    result = tflite_tac.annotate(model, **planning)
+    shares_stdout = _is_stdout(output)
+    result.save(output, export_runtime_metadata=export_runtime_metadata)
+    console.warn(result.report.warnings)
+    if not shares_stdout:
+        console.out(result.report.render(format, ops=ops))
+        console.note(f"wrote {output}")
+
+
+def _is_stdout(path: str) -> bool:
+    """With `-o /dev/stdout`, a report would end up inside the model."""
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(1))
+    except (OSError, ValueError):
+        return False

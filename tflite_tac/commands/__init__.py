@@ -1,0 +1,1 @@
+"""One library function for each command, joining the layers below."""

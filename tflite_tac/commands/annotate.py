@@ -1,0 +1,100 @@
+"""Plan a model, and write the plan into it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Unpack
+
+from tflite_tac.commands.options import PlanningOptions, planning_from
+from tflite_tac.commands.planned import plan_file, with_warnings
+from tflite_tac.commands.stored_plan import metadata_entries
+from tflite_tac.errors import UsageError
+from tflite_tac.files import replacing
+from tflite_tac.report.model import Report
+from tflite_tac.serde import runtime_metadata
+from tflite_tac.serde.edit import EditedFile, edit_file
+from tflite_tac.serde.reader import read_model
+from tflite_tac.serde.source import ModelInput, PathLike, Source
+
+
+class Annotated:
+    """A model with its plan. Nothing is written until `save`."""
+
+    def __init__(self, report: Report, edited: EditedFile, plan_bytes: bytes) -> None:
+        self.report = report
+        self._edited = edited
+        self._plan_bytes = plan_bytes
+
+    def to_bytes(self) -> bytes:
+        return b"".join(self._edited.chunks())
+
+    def save(self, path: PathLike, *, export_runtime_metadata: bool = False) -> None:
+        """Write the whole model or nothing. `path` may be the input's.
+
+        `export_runtime_metadata` also writes the plan alone, as out.rtmeta for out.tflite.
+        """
+        source = self._edited.source
+        replaces_input = source.is_at(path)
+        saved = False
+        try:
+            with ExitStack() as stack:
+                if export_runtime_metadata:
+                    sidecar = stack.enter_context(replacing(_sidecar(path)))
+                    sidecar.write(self._plan_bytes)
+                    sidecar.flush()
+                with replacing(path) as file:
+                    file.writelines(self._edited.chunks())
+                    if replaces_input:
+                        # This will be the only copy, so it must outlast a power cut too.
+                        file.flush()
+                        os.fsync(file.fileno())
+                        source.close()
+                saved = True
+        finally:
+            if source.is_closed:
+                if saved:
+                    self._edited = EditedFile(Source(path))
+                else:
+                    source.open()
+
+
+def annotate(model: ModelInput, **options: Unpack[PlanningOptions]) -> Annotated:
+    """Assign each op of `model`, a path or bytes, to a device, and add that plan to its metadata.
+
+    Raises ModelError for a file that is no model or can't be preserved, and UsageError for a
+    wrong option.
+    """
+    planning = planning_from(options)
+    file = read_model(model)
+    planned = plan_file(file, planning)
+    entries = metadata_entries(planned.forecast, planned.plan, planning)
+    report = planned.report
+    if any(tensor.external_buffer for tensors in file.tensors for tensor in tensors):
+        report = with_warnings(report, "some weights are in other files; keep those beside it")
+    edited = edit_file(file, planned.forecast.model, entries)
+    return Annotated(report, edited, entries[runtime_metadata.NAME])
+
+
+def run_tac(model_path: PathLike, targets: Sequence[str], output_path: PathLike) -> bool:
+    """TensorFlow's entry point: annotate under profile `tac`, with the .rtmeta file beside.
+
+    Returns True. Any failure raises, so that its cause is not lost; an empty argument raises
+    a ValueError.
+    """
+    arguments = {"model_path": model_path, "targets": targets, "output_path": output_path}
+    for name, value in arguments.items():
+        if not value:
+            raise UsageError(f"{name} is empty")
+    result = annotate(model_path, devices=targets, profile="tac")
+    result.save(output_path, export_runtime_metadata=True)
+    return True
+
+
+def _sidecar(path: PathLike) -> Path:
+    model = Path(path)
+    if not model.name or model.suffix.lower() == ".rtmeta":
+        raise UsageError(
+            f"{path}: no name is left for the .rtmeta file; end the model's in .tflite"
+        )
+    return model.with_suffix(".rtmeta")

@@ -1,0 +1,43 @@
+"""Look at a model without changing it."""
+
+from typing import Unpack
+
+from tflite_tac.commands.options import PlanningOptions, given, planning_from
+from tflite_tac.commands.planned import plan_file, with_warnings
+from tflite_tac.commands.stored_plan import read_stored
+from tflite_tac.placement.blockers import blockers
+from tflite_tac.placement.forecast import forecast
+from tflite_tac.report.build import build_report
+from tflite_tac.report.model import Report
+from tflite_tac.serde import runtime_metadata
+from tflite_tac.serde.reader import blaming, read_model
+from tflite_tac.serde.source import ModelInput
+
+
+def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
+    """Report on the stored plan, or on a new one if there is none or any option is given.
+
+    A stored plan that no longer fits the graph is set aside with a warning.
+    """
+    planning = planning_from(options)
+    file = read_model(model)
+    stored = read_stored(file.model)
+    if stored.found and not given(options):
+        target, plan = stored.found
+        stock = forecast(file.model, target)
+        name = file.source.file_name
+        return build_report(
+            stock, plan, blockers(stock), name=name, stored_plan="current", stored=True
+        )
+    report = plan_file(file, planning, stored).report
+    if stored.state == "stale":
+        return with_warnings(report, f"the stored plan is stale ({stored.problem}); annotate again")
+    return report
+
+
+def read_metadata(model: ModelInput) -> runtime_metadata.RuntimeMetadata | None:
+    """The stored plan as it is, or None. `inspect` tells whether it still fits the graph."""
+    file = read_model(model)
+    data = file.model.find_metadata(runtime_metadata.NAME)
+    with blaming(file.source.name):
+        return None if data is None else runtime_metadata.decode(data)

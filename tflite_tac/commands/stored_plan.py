@@ -1,0 +1,182 @@
+"""The two metadata entries: make them from a plan, and get the plan back from them."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tflite_tac.commands.options import Planning
+from tflite_tac.errors import TacError
+from tflite_tac.graph import Model, Op, Subgraph
+from tflite_tac.hardware.device import ACCEPTED, Device, Support, Transfer, Verdict
+from tflite_tac.hardware.profile import Profile, load_built_in, profile_from
+from tflite_tac.hardware.target import Target
+from tflite_tac.placement.forecast import Forecast
+from tflite_tac.placement.plan import Plan
+from tflite_tac.report.model import StoredPlan
+from tflite_tac.serde import runtime_metadata as rm
+from tflite_tac.serde.fingerprint import fingerprint
+from tflite_tac.settings import Section, normal_key
+
+PROVENANCE = "TAC_PROVENANCE"
+FORMAT = 1
+
+_SAMPLE_BYTES = 2**20
+
+
+def metadata_entries(forecast: Forecast, plan: Plan, planning: Planning) -> dict[str, bytes]:
+    provenance = _provenance(forecast.model, plan, planning)
+    return {
+        rm.NAME: rm.encode(_runtime_metadata(forecast, plan)),
+        PROVENANCE: json.dumps(provenance, separators=(",", ":")).encode(),
+    }
+
+
+def _runtime_metadata(forecast: Forecast, plan: Plan) -> rm.RuntimeMetadata:
+    subgraphs = []
+    for table, assignment in zip(forecast.tables, plan.assignments, strict=True):
+        columns = [
+            [
+                rm.REFUSED if verdict.refusals else costs[device]
+                for verdict, costs in zip(verdicts, table.problem.costs, strict=True)
+            ]
+            for device, verdicts in enumerate(table.verdicts)
+        ]
+        ops = map(rm.OpMetadata, range(len(assignment)), assignment, zip(*columns, strict=True))
+        subgraphs.append(rm.SubgraphMetadata(tuple(ops)))
+    return rm.RuntimeMetadata(rm.HardwareMetadata(tuple(forecast.target.names)), tuple(subgraphs))
+
+
+def _provenance(model: Model, plan: Plan, planning: Planning) -> dict[str, Any]:
+    """It holds enough to show the plan where the user's profile and hardware are not at hand."""
+    target, profile = planning.target, planning.target.profile
+    flags = ("rewrite", "allow_lossy", "rule", "skip_rule", "static_shapes")
+    optional = {name: getattr(planning, name) for name in flags} | vars(planning.filters)
+    provenance = {
+        "format": FORMAT,
+        "profile": profile.name,
+        "cost_unit": profile.cost_unit,
+        "options": {"devices": target.names, "strategy": planning.strategy}
+        | {name: value for name, value in optional.items() if value},
+        "slack": plan.slack,
+        "fingerprint": fingerprint(model),
+    }
+    if not profile.is_built_in:
+        # These two may hold a path or a date.
+        private = ("extends", "calibration")
+        settings = {k: v for k, v in profile.settings.items() if normal_key(k) not in private}
+        provenance["profile_settings"] = settings
+    if own := [device for device in target.devices if device not in profile.devices.values()]:
+        provenance["hardware"] = {device.name: _describe(device) for device in own}
+    return provenance
+
+
+def _describe(device: Device) -> dict[str, Any]:
+    """Its op costs are in the plan. Transfers are kept as a straight line through two sizes."""
+    described: dict[str, Any] = {
+        "startup": device.startup,
+        "max_partitions": device.max_partitions or 0,
+    }
+    for name, cost in (("upload", device.upload), ("download", device.download)):
+        slope = max(0.0, cost(_SAMPLE_BYTES) - cost(0)) / _SAMPLE_BYTES
+        described[name] = {"fixed": cost(0), "per_byte": slope}
+    return described
+
+
+@dataclass(frozen=True)
+class Stored:
+    state: StoredPlan
+    problem: str = ""
+    """Why it is stale."""
+    found: tuple[Target, Plan] | None = None
+
+
+def read_stored(model: Model) -> Stored:
+    """Other tools copy metadata into graphs that they change, so nothing is taken on trust."""
+    data, text = model.find_metadata(rm.NAME), model.find_metadata(PROVENANCE)
+    if data is None:
+        return Stored("none")
+    if text is None:
+        return Stored("stale", f"it has no {PROVENANCE} entry to check it by")
+    try:
+        provenance = Section(dict(json.loads(text.rstrip(b"\0"))), PROVENANCE)
+        if provenance.count("format") > FORMAT:
+            return Stored("stale", "a newer tflite-tac wrote it")
+        if provenance.text("fingerprint") != fingerprint(model):
+            return Stored("stale", "the graph has changed since it was written")
+        return Stored("current", found=_rebuild(model, rm.decode(data), provenance))
+    except (TacError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        return Stored("stale", f"it can't be read: {error}")
+
+
+def _rebuild(
+    model: Model, metadata: rm.RuntimeMetadata, provenance: Section
+) -> tuple[Target, Plan]:
+    names = metadata.hardwares.hardware_name
+    entries = [subgraph.op_metadata for subgraph in metadata.subgraph_metadata]
+    if [[op.index for op in ops] for ops in entries] != [
+        list(range(len(subgraph.ops))) for subgraph in model.subgraphs
+    ]:
+        raise ValueError("it does not list the model's ops")
+    if "CPU" not in names or len(set(names)) < len(names):
+        raise ValueError(f"its devices are {names}")
+    if not all(_is_whole(op, len(names)) for ops in entries for op in ops):
+        raise ValueError("an op's entry does not fit its list of devices")
+
+    profile, own = _stored_profile(provenance), provenance.section("hardware")
+    devices = []
+    for index, name in enumerate(names):
+        if name in own:
+            costs = {
+                op: entry.op_costs[index]
+                for subgraph, ops in zip(model.subgraphs, entries, strict=True)
+                for op, entry in zip(subgraph.ops, ops, strict=True)
+            }
+            devices.append(_stand_in(name, own.section(name), costs))
+        elif name in profile.devices:
+            devices.append(profile.devices[name])
+        else:
+            raise ValueError(f"its profile has no device {name!r}")
+    plan = Plan(
+        [[op.hardware for op in ops] for ops in entries],
+        provenance.section("options").text("strategy"),
+        None if provenance.get("slack") is None else provenance.number("slack"),
+    )
+    return Target(profile, tuple(devices)), plan
+
+
+def _is_whole(op: rm.OpMetadata, devices: int) -> bool:
+    return op.hardware < devices == len(op.op_costs) and all(map(math.isfinite, op.op_costs))
+
+
+def _stored_profile(provenance: Section) -> Profile:
+    name = provenance.text("profile")
+    if "profile_settings" in provenance:
+        return profile_from(provenance.section("profile_settings").values, PROVENANCE, name)
+    return load_built_in(name)
+
+
+class _StoredSupport(Support):
+    def __init__(self, costs: dict[Op, float]) -> None:
+        self.costs = costs
+
+    def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
+        return Verdict(("refused when the plan was made",)) if self.costs[op] < 0 else ACCEPTED
+
+
+def _stand_in(name: str, described: Section, costs: dict[Op, float]) -> Device:
+    """For users' own hardware, whose code a stored model must not be able to summon."""
+    upload, download = (
+        Transfer(section.number("fixed"), section.number("per_byte"))
+        for section in (described.section("upload"), described.section("download"))
+    )
+    return Device(
+        name,
+        _StoredSupport(costs),
+        costs.__getitem__,
+        upload,
+        download,
+        described.number("startup"),
+        described.count("max_partitions") or None,
+        prices_refused_ops=False,
+    )

@@ -1,0 +1,69 @@
+"""Write files so that a kill, a full disk or Ctrl-C never leaves half of one."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tflite_tac.errors import OutputError
+
+Chunk = bytes | bytearray | memoryview
+
+
+def write_file(path: str | os.PathLike[str], chunks: Iterable[Chunk]) -> None:
+    with replacing(path) as file:
+        file.writelines(chunks)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A temporary file that takes the place of `path` if the block ends well.
+
+    A file that was there keeps its permissions, and a symlink keeps pointing at it. A pipe or a
+    device can't be replaced, so it is written directly.
+    """
+    try:
+        existing = _status(path)
+        if existing and stat.S_ISDIR(existing.st_mode):
+            raise OutputError(f"{path}: cannot write it: it is a folder")
+        if existing and not stat.S_ISREG(existing.st_mode):
+            with open(path, "wb") as file:
+                yield file
+        elif existing and not os.access(path, os.W_OK):
+            raise OutputError(f"{path}: cannot write it: it is read-only")
+        else:
+            with _temporary_for(Path(os.path.realpath(path)), existing) as file:
+                yield file
+    except FileNotFoundError as error:
+        raise OutputError(f"{path}: cannot write it: its folder does not exist") from error
+    except OSError as error:
+        raise OutputError(f"{path}: cannot write it: {(error.strerror or '').lower()}") from error
+
+
+def _status(path: str | os.PathLike[str]) -> os.stat_result | None:
+    name = os.fspath(path)
+    if not name or "\0" in name or name.endswith(("/", os.sep)):
+        raise OutputError(f"{name!r} is no file name")
+    try:
+        return os.stat(name)
+    except FileNotFoundError:
+        return None
+
+
+@contextmanager
+def _temporary_for(target: Path, existing: os.stat_result | None) -> Iterator[BinaryIO]:
+    # Beside the target, because a rename is atomic only within one file system. Not from
+    # `tempfile`, whose files ignore the umask.
+    temporary = target.with_name(f".tflite-tac-{os.urandom(6).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if existing:
+                with suppress(OSError):
+                    temporary.chmod(stat.S_IMODE(existing.st_mode))
+            yield file
+        temporary.replace(target)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()

@@ -1,0 +1,1 @@
+"""Where ops should run, and where a stock runtime will run them."""

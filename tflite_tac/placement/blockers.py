@@ -1,0 +1,93 @@
+"""Which refused ops keep which supported ones off the first device, and at what cost."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tflite_tac.placement.delegation import Offer
+from tflite_tac.placement.forecast import Forecast
+from tflite_tac.placement.problem import move
+from tflite_tac.placement.table import CostTable
+
+_FIRST_DEVICE = 0
+
+
+@dataclass
+class Blocker:
+    subgraph: int
+    ops: list[int]
+    stranded: list[int] = field(default_factory=list)
+    gain: float = 0.0
+    """What the forecast saves if these ops and the stranded ones join the device's partition.
+
+    It takes for granted the blockers between here and that partition, so the gains add up.
+    """
+
+
+def blockers(forecast: Forecast) -> list[Blocker]:
+    """Largest gain first."""
+    found = []
+    for index, (table, offer) in enumerate(zip(forecast.tables, forecast.offers, strict=True)):
+        if offer is None or len(offer.kept) == len(offer.groups):
+            continue
+        devices = [*forecast.assignments[index], forecast.target.cpu]
+        unpaid = 0.0 if offer.kept else table.problem.startup[_FIRST_DEVICE]
+        for blocker in _outwards(index, table, offer):
+            ops = blocker.ops + blocker.stranded
+            blocker.gain = move(table.problem, devices, ops, _FIRST_DEVICE) - unpaid
+            unpaid = 0.0
+            found.append(blocker)
+    return sorted(found, key=lambda blocker: (-blocker.gain, blocker.subgraph, blocker.ops))
+
+
+def _outwards(subgraph: int, table: CostTable, offer: Offer) -> list[Blocker]:
+    """Walk the runtime's subsets both ways from the largest one.
+
+    Accepting a refused subset would merge the supported subsets on either side of it, so it
+    strands the one that lies farther out.
+    """
+    centre = offer.kept[0] if offer.kept else -1
+    refused = [not accepted for accepted in table.accepted(_FIRST_DEVICE)]
+    losing = set(offer.wanted) - set(offer.kept)
+    found: list[Blocker] = []
+    # Stranded only because float16 weights stay on the CPU, which any blocker brings about.
+    unclaimed: list[int] = []
+    for step, stop in ((-1, -1), (1, len(offer.groups))):
+        for index in range(centre + step, stop, step):
+            ops = [op for op in offer.groups[index] if refused[op]]
+            beyond = offer.groups[index + step] if index + step in losing else []
+            if not ops:
+                unclaimed += beyond
+                continue
+            earlier, later = offer.groups[index - 1 : index], offer.groups[index + 1 : index + 2]
+            feeding = {p for group in later for op in group for p in table.predecessors[op]}
+            clusters = list(_clusters(table, ops))
+            # Side by side between two supported subsets, they only strand anything together.
+            joint = [c for c in clusters if beyond and earlier and not feeding.isdisjoint(c)]
+            joint = joint or (clusters if beyond else [])
+            if joint:
+                found.append(Blocker(subgraph, sorted(op for c in joint for op in c), [*beyond]))
+            firsts = {cluster[0] for cluster in joint}
+            found += [Blocker(subgraph, c) for c in clusters if c[0] not in firsts]
+    if found and unclaimed:
+        found[-1].stranded = sorted(found[-1].stranded + unclaimed)
+    return found
+
+
+def _clusters(table: CostTable, ops: list[int]) -> Iterator[list[int]]:
+    """The connected parts of these ops."""
+    neighbours: dict[int, list[int]] = {op: [] for op in ops}
+    for op in ops:
+        for before in table.predecessors[op]:
+            if before in neighbours:
+                neighbours[op].append(before)
+                neighbours[before].append(op)
+    seen = set()
+    for op in ops:
+        if op not in seen:
+            seen.add(op)
+            cluster = [op]
+            for member in cluster:
+                new = set(neighbours[member]) - seen
+                seen |= new
+                cluster += new
+            yield sorted(cluster)

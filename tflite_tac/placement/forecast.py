@@ -1,0 +1,91 @@
+"""What a stock runtime will do with a model, and whether it will load it at all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tflite_tac.graph import Model
+from tflite_tac.hardware.device import Hazard, LoadProblem
+from tflite_tac.hardware.target import Target
+from tflite_tac.placement.delegation import Offer, delegate
+from tflite_tac.placement.table import CostTable, cost_tables
+
+
+@dataclass(frozen=True)
+class PlacedHazard:
+    hazard: Hazard
+    device: int
+    subgraph: int
+    ops: tuple[int, ...]
+    strikes: bool
+    """False if the forecast happens to leave the op on another device."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    model: Model
+    target: Target
+    tables: list[CostTable]
+    assignments: list[list[int]]
+    offers: list[Offer | None]
+    """How the first device divided each subgraph."""
+    problems: list[tuple[int, LoadProblem]]
+    """Each with its device."""
+
+    @cached_property
+    def hazards(self) -> list[PlacedHazard]:
+        found = [
+            PlacedHazard(problem.hazard, device, problem.subgraph, problem.ops, True)
+            for device, problem in self.problems
+            if problem.certain
+        ]
+        for index, (table, assignment) in enumerate(
+            zip(self.tables, self.assignments, strict=True)
+        ):
+            found += [
+                PlacedHazard(hazard, device, index, (op,), assignment[op] == device)
+                for device, verdicts in enumerate(table.verdicts)
+                for op, verdict in enumerate(verdicts)
+                if not verdict.refusals
+                for hazard in verdict.hazards
+            ]
+        return found
+
+    @property
+    def loads(self) -> bool | None:
+        """None when that depends on the app."""
+        if any(h.strikes and h.hazard.effect == "load-failure" for h in self.hazards):
+            return False
+        return None if any(not problem.certain for _, problem in self.problems) else True
+
+    @property
+    def cpu_ops(self) -> int:
+        return sum(assignment.count(self.target.cpu) for assignment in self.assignments)
+
+
+def forecast(model: Model, target: Target) -> Forecast:
+    """It ignores cost, pins and hazards, because the runtime does."""
+    tables = cost_tables(model, target)
+    devices = range(len(target.devices))
+    results = [delegate(t, target, [t.accepted(device) for device in devices], {}) for t in tables]
+    assignments = [result.assignment for result in results]
+    follow_callers(tables, assignments)
+    problems = [
+        (index, problem)
+        for index, device in enumerate(target.devices[: target.cpu + 1])
+        for problem in device.support.load_problems(
+            model, [{op for op, d in enumerate(each) if d == index} for each in assignments]
+        )
+    ]
+    offers = [result.first_offer for result in results]
+    return Forecast(model, target, tables, assignments, offers, problems)
+
+
+def follow_callers(tables: Sequence[CostTable], assignments: list[list[int]]) -> None:
+    """Put the body of each composite that runs as one kernel where that composite is."""
+    for index, table in enumerate(tables):
+        outermost = table.caller
+        while outermost and (further := tables[outermost[0]].caller):
+            outermost = further
+        if outermost:
+            assignments[index] = [assignments[outermost[0]][outermost[1]]] * len(assignments[index])

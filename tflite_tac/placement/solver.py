@@ -1,0 +1,76 @@
+"""Find the cheapest assignment of one subgraph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tflite_tac.placement.problem import Problem, price
+
+Choices = Sequence[Sequence[int]]
+"""For each op, the devices that it may go to, ascending."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    assignment: list[int]
+    slack: float = 0.0
+    """How much cheaper the best assignment may be; 0 when this one is proven best."""
+
+
+def solve(problem: Problem, choices: Choices) -> Solution:
+    """Among equally cheap assignments, ops go to the devices that are listed first.
+
+    A start-up cost would tie all of a device's ops together and spoil the linear program, so it
+    is settled here: solve without it, then for a device in use either pay or do without.
+    """
+    best: tuple[float, list[int]] | None = None
+    unproven: list[float] = []
+    waiting: list[tuple[frozenset[int], frozenset[int]]] = [(frozenset(), frozenset())]
+    while waiting:
+        banned, paid = waiting.pop()
+        left = [[device for device in row if device not in banned] for row in choices]
+        if not all(row or op in problem.idle for op, row in enumerate(left)):
+            continue
+        found = _solve_without_startup(problem, [row or [problem.cpu] for row in left])
+        cost = price(problem, found.assignment)
+        if best is None or cost.total < best[0]:
+            best = cost.total, found.assignment
+        bound = cost.ops + cost.transfers - found.slack + sum(problem.startup[d] for d in paid)
+        used = {d for op, d in enumerate(found.assignment) if op not in problem.idle}
+        for device in sorted(used - paid):
+            if problem.startup[device] and bound < best[0]:
+                waiting.append((banned | {device}, paid))
+            paid |= {device}
+            bound += problem.startup[device]
+        if found.slack:
+            unproven.append(bound)
+    assert best is not None
+    return Solution(best[1], max(0.0, best[0] - min(unproven, default=best[0])))
+
+
+def _solve_without_startup(problem: Problem, choices: Choices) -> Solution:
+    choices = _without_hopeless(problem, choices)
+    if all(len(row) == 1 for row in choices):
+        return Solution([row[0] for row in choices])
+    # Importing HiGHS takes longer than the rest of a small run.
+    from tflite_tac.placement.program import solve_program
+
+    return Solution(*solve_program(problem, choices))
+
+
+def _without_hopeless(problem: Problem, choices: Choices) -> Choices:
+    """Drop a device that would lose even if it saved every transfer around the op.
+
+    That shrinks the program, and keeps huge costs from swamping the solver's tolerances.
+    """
+    if all(len(row) == 1 for row in choices):
+        return choices
+    stake = [0.0] * (len(choices) + 1)
+    for producer, readers, upload, download in problem.flows:
+        most = max(upload) + max(download)
+        for op in (producer, *readers):
+            stake[op] += most
+    kept = []
+    for row, costs, margin in zip(choices, problem.costs, stake, strict=False):
+        limit = min([costs[device] for device in row]) + margin
+        kept.append([device for device in row if costs[device] <= limit])
+    return kept

@@ -1,0 +1,215 @@
+"""Make a Report from a forecast and a plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tflite_tac.graph import Op
+from tflite_tac.graph.facts import inference_type, unknown_parts
+from tflite_tac.placement.blockers import Blocker
+from tflite_tac.placement.forecast import Forecast, PlacedHazard
+from tflite_tac.placement.partitions import partitions
+from tflite_tac.placement.plan import Plan
+from tflite_tac.placement.problem import Assignment, Price, price
+from tflite_tac.report import model as r
+
+
+@dataclass(frozen=True)
+class _Priced:
+    """One assignment of the whole model; each list goes by subgraph."""
+
+    assignments: Sequence[Assignment]
+    prices: list[Price]
+    partitions: list[list[r.PartitionReport]]
+
+    @property
+    def cost(self) -> float:
+        return sum(each.total for each in self.prices)
+
+
+def build_report(
+    forecast: Forecast,
+    plan: Plan,
+    blockers: Sequence[Blocker],
+    *,
+    name: str,
+    stored_plan: r.StoredPlan,
+    stored: bool = False,
+    warnings: Sequence[str] = (),
+) -> r.Report:
+    """The parts about rewrites are left empty."""
+    target, model = forecast.target, forecast.model
+    planned, stock = _priced(forecast, plan.assignments), _priced(forecast, forecast.assignments)
+    costs = [
+        r.Costs(
+            ours.total, theirs.total, price(t.problem, [target.cpu] * len(t.subgraph.ops)).total
+        )
+        for t, ours, theirs in zip(forecast.tables, planned.prices, stock.prices, strict=True)
+    ]
+    gap = plan.slack and plan.slack / (planned.cost or 1.0)
+    return r.Report(
+        format=r.FORMAT,
+        model=as_text(name),
+        profile=as_text(target.profile.name),
+        cost_unit=target.profile.cost_unit,
+        reference=target.profile.reference,
+        devices=target.names,
+        stored_plan=stored_plan,
+        plan=r.PlanSummary(
+            planned.cost, gap == 0, gap, plan.strategy, stored, *_breakdown(forecast, planned)
+        ),
+        forecast=r.ForecastSummary(
+            stock.cost,
+            forecast.loads,
+            _load_reasons(forecast),
+            forecast.cpu_ops,
+            *_breakdown(forecast, stock),
+        ),
+        cpu_only=r.CpuOnlySummary(sum(each.cpu_only for each in costs)),
+        signatures=[
+            _signature(signature.key, model.reachable([signature.subgraph]), costs)
+            for signature in model.signatures
+        ],
+        blockers=[
+            r.BlockerReport(b.subgraph, b.ops, len(b.stranded), b.stranded, b.gain, None)
+            for b in blockers
+        ],
+        hazards=[_hazard(placed, target.names) for placed in forecast.hazards],
+        rewrites=[],
+        rewrite_effect=None,
+        notes=_notes(forecast),
+        warnings=list(map(as_text, warnings)),
+        subgraphs=[
+            r.SubgraphReport(
+                index,
+                as_text(model.subgraph_names[index]),
+                costs[index],
+                planned.partitions[index],
+                stock.partitions[index],
+                _ops(forecast, index, plan.assignments[index]),
+            )
+            for index in range(len(costs))
+        ],
+    )
+
+
+def as_text(name: str) -> str:
+    r"""Bytes of a name that are no UTF-8 show as \xff, so that every format can hold the name."""
+    if name.isascii():
+        return name
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def _priced(forecast: Forecast, assignments: Sequence[Assignment]) -> _Priced:
+    names = forecast.target.names
+    return _Priced(
+        assignments,
+        [price(t.problem, each) for t, each in zip(forecast.tables, assignments, strict=True)],
+        [
+            [r.PartitionReport(p.name, names[p.device], p.ops) for p in found]
+            for found in partitions(forecast.tables, assignments, names)
+        ],
+    )
+
+
+def _breakdown(
+    forecast: Forecast, priced: _Priced
+) -> tuple[dict[str, r.DeviceShare], float, float]:
+    """Each device's share, then the cost of transfers and of start-up."""
+    shares = {}
+    for index, name in enumerate(forecast.target.names):
+        costs = [
+            row[index]
+            for table, assignment in zip(forecast.tables, priced.assignments, strict=True)
+            for row, device in zip(table.problem.costs, assignment, strict=True)
+            if device == index
+        ]
+        count = sum(p.device == name for found in priced.partitions for p in found)
+        shares[name] = r.DeviceShare(len(costs), sum(costs, 0.0), count)
+    prices = priced.prices
+    return (
+        shares,
+        sum(each.transfers for each in prices),
+        sum((each.startup for each in prices), 0.0),
+    )
+
+
+def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpReport]:
+    table, names = forecast.tables[subgraph], forecast.target.names
+    producers, stock = table.subgraph.producers, forecast.assignments[subgraph]
+    reports = []
+    for index, op in enumerate(table.subgraph.ops):
+        costs: dict[str, float | None] = dict(zip(names, table.problem.costs[index], strict=True))
+        refusals = {}
+        for name, verdicts in zip(names, table.verdicts, strict=True):
+            if verdicts[index].refusals:
+                costs[name] = None
+                refusals[name] = list(map(as_text, verdicts[index].refusals))
+        reports.append(
+            r.OpReport(
+                index,
+                op.type,
+                as_text(op.custom_code),
+                as_text(op.name),
+                names[planned[index]],
+                names[stock[index]],
+                inference_type(op),
+                costs,
+                refusals,
+                sorted({producers[t] for t in op.inputs if t in producers}),
+                _describe_output(op),
+                bool(unknown_parts(op)),
+            )
+        )
+    return reports
+
+
+def _describe_output(op: Op) -> str:
+    if not op.outputs:
+        return ""
+    tensor = op.outputs[0]
+    return f"{tensor.dtype}{list(tensor.shape_signature or tensor.shape)}".replace(" ", "")
+
+
+def _signature(key: str, subgraphs: list[int], costs: list[r.Costs]) -> r.SignatureReport:
+    parts = [costs[index] for index in subgraphs]
+    total = r.Costs(
+        sum(part.plan for part in parts),
+        sum(part.forecast for part in parts),
+        sum(part.cpu_only for part in parts),
+    )
+    return r.SignatureReport(as_text(key), subgraphs, total)
+
+
+def _hazard(placed: PlacedHazard, names: list[str]) -> r.HazardReport:
+    hazard = placed.hazard
+    return r.HazardReport(
+        placed.subgraph,
+        list(placed.ops),
+        names[placed.device],
+        hazard.kind,
+        hazard.effect,
+        as_text(hazard.message),
+        hazard.way_out,
+        hazard.evidence,
+        placed.strikes,
+    )
+
+
+def _load_reasons(forecast: Forecast) -> list[str]:
+    certain = [
+        h.hazard for h in forecast.hazards if h.strikes and h.hazard.effect == "load-failure"
+    ]
+    possible = [problem.hazard for _, problem in forecast.problems if not problem.certain]
+    return list(dict.fromkeys(as_text(hazard.message) for hazard in certain + possible))
+
+
+def _notes(forecast: Forecast) -> list[str]:
+    notes = []
+    subgraphs = forecast.model.subgraphs
+    if forecast.target.profile.prices_stored_shapes and any(
+        tensor.is_resizable for subgraph in subgraphs for tensor in subgraph.tensors
+    ):
+        notes.append("Resizable dimensions are priced at their stored size.")
+    if any(op.type in ("WHILE", "STABLEHLO_WHILE") for s in subgraphs for op in s.ops):
+        notes.append("Loop bodies are counted once.")
+    return notes

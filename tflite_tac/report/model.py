@@ -1,0 +1,214 @@
+"""The Report. Its attributes mirror the JSON form key for key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, is_dataclass
+from typing import Any, Literal
+
+FORMAT = 1
+
+StoredPlan = Literal["none", "current", "stale"]
+
+
+@dataclass(frozen=True)
+class DeviceShare:
+    ops: int
+    cost: float
+    """Of its ops alone, without transfers and start-up."""
+    partitions: int
+
+
+@dataclass(frozen=True)
+class PlanSummary:
+    cost: float
+    optimal: bool
+    gap: float | None
+    """The share of `cost` that a better plan could at most save; None for a greedy plan."""
+    strategy: str
+    stored: bool
+    """Whether it was read from the model and not computed."""
+    by_device: dict[str, DeviceShare]
+    transfer_cost: float
+    startup_cost: float
+
+
+@dataclass(frozen=True)
+class ForecastSummary:
+    cost: float
+    loads: bool | None
+    """None when that depends on the app."""
+    reasons: list[str]
+    """Why `loads` is not true."""
+    cpu_ops: int
+    by_device: dict[str, DeviceShare]
+    transfer_cost: float
+    startup_cost: float
+
+
+@dataclass(frozen=True)
+class CpuOnlySummary:
+    cost: float
+
+
+@dataclass(frozen=True)
+class Costs:
+    plan: float
+    forecast: float
+    cpu_only: float
+
+
+@dataclass(frozen=True)
+class OpReport:
+    index: int
+    op: str
+    """The builtin type, or CUSTOM."""
+    custom_code: str
+    name: str
+    device: str
+    forecast: str
+    inference_type: str
+    costs: dict[str, float | None]
+    """None where the device refuses the op."""
+    refusals: dict[str, list[str]]
+    inputs: list[int]
+    """The ops whose outputs it reads."""
+    output: str
+    """The first output's type and shape, as in FLOAT32[1,8]."""
+    unknown: bool
+    """Whether it uses an op code, type or option that is newer than this package."""
+
+    @property
+    def label(self) -> str:
+        return self.custom_code or self.op
+
+
+@dataclass(frozen=True)
+class PartitionReport:
+    name: str
+    device: str
+    ops: list[int]
+
+
+@dataclass(frozen=True)
+class SubgraphReport:
+    index: int
+    name: str
+    costs: Costs
+    partitions: list[PartitionReport]
+    forecast_partitions: list[PartitionReport]
+    ops: list[OpReport]
+
+
+@dataclass(frozen=True)
+class SignatureReport:
+    key: str
+    subgraphs: list[int]
+    """Its own, and all that it calls. Each is counted once in `costs`."""
+    costs: Costs
+
+
+@dataclass(frozen=True)
+class BlockerReport:
+    subgraph: int
+    ops: list[int]
+    stranded: int
+    stranded_ops: list[int]
+    gain: float
+    fixed_by: str | None
+    """The flags that remove it; "" if none do, None if that was not tried."""
+
+
+@dataclass(frozen=True)
+class HazardReport:
+    subgraph: int
+    ops: list[int]
+    device: str
+    kind: str
+    effect: str
+    message: str
+    way_out: str
+    evidence: str
+    strikes: bool
+    """False if the forecast happens to leave these ops on another device."""
+
+
+@dataclass(frozen=True)
+class RewriteReport:
+    subgraph: int
+    ops: list[int]
+    """Positions in the model before any rewrite."""
+    rule: str
+    lossy: bool
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The figures by which a rewrite is judged, in that order."""
+
+    loads: bool | None
+    hazards: int
+    cpu_ops: int
+    plan_cost: float
+    forecast_cost: float
+    ops: int
+
+
+@dataclass(frozen=True)
+class RewriteEffect:
+    before: Standing
+    after: Standing
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Where each op should run, where it will run, and why. Costs are in `cost_unit`."""
+
+    format: int
+    model: str
+    """The file's name without its folder; empty for bytes."""
+    profile: str
+    cost_unit: str
+    reference: str
+    """The machine that the costs are estimates for; empty if they describe none."""
+    devices: list[str]
+    stored_plan: StoredPlan
+    """The state of the plan in the model that was read."""
+    plan: PlanSummary
+    forecast: ForecastSummary
+    cpu_only: CpuOnlySummary
+    signatures: list[SignatureReport]
+    blockers: list[BlockerReport]
+    hazards: list[HazardReport]
+    rewrites: list[RewriteReport]
+    rewrite_effect: RewriteEffect | None
+    """None unless rewrites were asked for."""
+    notes: list[str]
+    warnings: list[str]
+    subgraphs: list[SubgraphReport]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, as plain dicts and lists."""
+        plain: dict[str, Any] = as_plain(self)
+        return plain
+
+    def render(self, format: str = "text", *, ops: bool = False) -> str:
+        """The report in one of the forms of `--format`. `ops` adds a line for every op."""
+        from tflite_tac.report.formats import render
+
+        return render(self, format, ops=ops)
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def __repr__(self) -> str:
+        return f"<Report of {self.model or 'a model'!r}: plan {self.plan.cost:g} {self.cost_unit}>"
+
+
+def as_plain(value: Any) -> Any:
+    """Like `dataclasses.asdict`, without the deep copies that make it slow on a large model."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [as_plain(item) for item in value]
+    fields = vars(value) if is_dataclass(value) else value
+    return {key: as_plain(item) for key, item in fields.items()}

@@ -1,0 +1,122 @@
+"""The stored plan: a RuntimeMetadata flatbuffer, and dataclasses that mirror it."""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import flatbuffers
+
+from tflite_tac.errors import ModelError
+from tflite_tac.generated import runtime_metadata_generated as generated
+from tflite_tac.serde.tables import Field, Reader, Table
+
+NAME = "TAC_RUNTIME_METADATA"
+REFUSED = -1.0
+
+_FLOAT32_MAX = 3.4e38
+
+
+@dataclass(frozen=True, slots=True)
+class OpMetadata:
+    index: int
+    """The op's position in its subgraph."""
+    hardware: int
+    """The planned device, as an index into `hardware_name`."""
+    op_costs: tuple[float, ...]
+    """The cost on each device, or -1 where it is refused."""
+
+
+@dataclass(frozen=True)
+class SubgraphMetadata:
+    op_metadata: tuple[OpMetadata, ...]
+
+
+@dataclass(frozen=True)
+class HardwareMetadata:
+    hardware_name: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RuntimeMetadata:
+    hardwares: HardwareMetadata
+    subgraph_metadata: tuple[SubgraphMetadata, ...]
+
+
+def encode(metadata: RuntimeMetadata) -> bytes:
+    builder = flatbuffers.Builder(1024)
+    names = _references(
+        builder,
+        generated.HardwareMetadataStartHardwareNameVector,
+        [builder.CreateString(name) for name in metadata.hardwares.hardware_name],
+    )
+    generated.HardwareMetadataStart(builder)
+    generated.HardwareMetadataAddHardwareName(builder, names)
+    hardwares = generated.HardwareMetadataEnd(builder)
+    subgraphs = _references(
+        builder,
+        generated.RuntimeMetadataStartSubgraphMetadataVector,
+        [_encode_subgraph(builder, subgraph) for subgraph in metadata.subgraph_metadata],
+    )
+    generated.RuntimeMetadataStart(builder)
+    generated.RuntimeMetadataAddHardwares(builder, hardwares)
+    generated.RuntimeMetadataAddSubgraphMetadata(builder, subgraphs)
+    builder.Finish(generated.RuntimeMetadataEnd(builder))
+    return bytes(builder.Output())
+
+
+def _encode_subgraph(builder: Any, subgraph: SubgraphMetadata) -> Any:
+    # Repeated layers have equal costs, and can share one vector.
+    vectors: dict[tuple[float, ...], int] = {}
+    tables = []
+    for op in subgraph.op_metadata:
+        if op.op_costs not in vectors:
+            generated.OpMetadataStartOpCostsVector(builder, len(op.op_costs))
+            for cost in reversed(op.op_costs):
+                builder.PrependFloat32(min(cost, _FLOAT32_MAX))
+            vectors[op.op_costs] = builder.EndVector()
+        generated.OpMetadataStart(builder)
+        generated.OpMetadataAddIndex(builder, op.index)
+        generated.OpMetadataAddOpCosts(builder, vectors[op.op_costs])
+        generated.OpMetadataAddHardware(builder, op.hardware)
+        tables.append(generated.OpMetadataEnd(builder))
+    ops = _references(builder, generated.SubgraphMetadataStartOpMetadataVector, tables)
+    generated.SubgraphMetadataStart(builder)
+    generated.SubgraphMetadataAddOpMetadata(builder, ops)
+    return generated.SubgraphMetadataEnd(builder)
+
+
+def _references(builder: Any, start: Callable[[Any, int], Any], offsets: Sequence[int]) -> Any:
+    start(builder, len(offsets))
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return builder.EndVector()
+
+
+# The generated accessors check no bounds, and these bytes come from a user's file.
+_HARDWARES, _SUBGRAPHS = Field(0, "table"), Field(1, "tables")
+_NAMES = _OPS = Field(0, "tables")
+_INDEX, _HARDWARE, _COSTS = (
+    Field(0, "scalar", "i"),
+    Field(1, "scalar", "B"),
+    Field(2, "numbers", "f"),
+)
+
+
+def decode(data: bytes) -> RuntimeMetadata:
+    try:
+        root = Reader(memoryview(data)).root()
+        hardwares = root.table(_HARDWARES)
+        return RuntimeMetadata(
+            HardwareMetadata(tuple(hardwares.strings(_NAMES)) if hardwares else ()),
+            tuple(
+                SubgraphMetadata(tuple(map(_decode_op, subgraph.tables(_OPS))))
+                for subgraph in root.tables(_SUBGRAPHS)
+            ),
+        )
+    except struct.error as error:
+        raise ModelError(f"its {NAME} entry is corrupt") from error
+
+
+def _decode_op(table: Table) -> OpMetadata:
+    return OpMetadata(table.scalar(_INDEX), table.scalar(_HARDWARE), table.numbers(_COSTS))
