@@ -1,0 +1,20 @@
+"""Run the command line in this process, as a user would type it."""
+
+import io
+from contextlib import redirect_stderr, redirect_stdout
+from typing import NamedTuple
+
+from tflite_tac.cli import run
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def tac(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        status = run([str(argument) for argument in arguments])
+    return Done(status, out.getvalue(), err.getvalue())
