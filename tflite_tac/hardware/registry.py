@@ -1,5 +1,6 @@
 """The support rules and cost models that a profile can name."""
 
+import importlib
 from collections.abc import Callable
 from functools import partial
 
@@ -10,8 +11,18 @@ from tflite_tac.settings import Section
 
 DEFAULT_PROFILE = "litert"
 
+
+def _runtime_support(name: str) -> Support:
+    """The rules are many, and other profiles need not wait for their import."""
+    support: Support = getattr(importlib.import_module("tflite_tac.hardware.gpu"), name)()
+    return support
+
+
 SUPPORT: dict[str, Callable[[], Support]] = {
     "all": Support,
+    "litert-cpu": partial(_runtime_support, "RuntimeCpuSupport"),
+    "litert-gpu": partial(_runtime_support, "LitertGpuSupport"),
+    "classic-gpu": partial(_runtime_support, "ClassicGpuSupport"),
     "tac-gpu": TacGpuSupport,
 }
 
