@@ -9,6 +9,8 @@ FORMAT = 1
 
 StoredPlan = Literal["none", "current", "stale"]
 
+_UNITS_PER_MS = {"ns": 1e6, "us": 1e3, "\N{MICRO SIGN}s": 1e3, "ms": 1.0, "s": 1e-3}
+
 
 @dataclass(frozen=True)
 class DeviceShare:
@@ -185,6 +187,20 @@ class Report:
     notes: list[str]
     warnings: list[str]
     subgraphs: list[SubgraphReport]
+
+    @property
+    def op_count(self) -> int:
+        return sum(len(subgraph.ops) for subgraph in self.subgraphs)
+
+    @property
+    def accelerators(self) -> list[str]:
+        """The devices that a stock runtime tries before the CPU."""
+        return self.devices[: self.devices.index("CPU")]
+
+    def milliseconds(self, cost: float) -> float | None:
+        """None if `cost_unit` is no unit of time."""
+        per_ms = _UNITS_PER_MS.get(self.cost_unit.lower())
+        return None if per_ms is None else cost / per_ms
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, as plain dicts and lists."""

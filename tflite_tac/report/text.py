@@ -1,15 +1,74 @@
-"""The report for a terminal."""
+"""The report for a terminal: plain text that fits one screen."""
 
+import textwrap
+import unicodedata
+
+from tflite_tac.report import summary
+from tflite_tac.report.findings import Finding, Findings, findings
 from tflite_tac.report.model import Report
+from tflite_tac.report.summary import Table
+from tflite_tac.report.wording import subgraph_title
+
+_WIDTH = 100
+_MAX_BLOCKERS = 3
+_MAX_SIGNATURES = 4
+_MAX_OP_NAME = 48
 
 
 def render_text(report: Report, *, ops: bool) -> str:
-    lines = [
-        f"CPU alone {report.cpu_only.cost:,.0f}, forecast {report.forecast.cost:,.0f}, "
-        f"plan {report.plan.cost:,.0f} {report.cost_unit}"
+    """With `ops`, no blocker or signature is left out either."""
+    blocks = [
+        [summary.title(report), *wrapped(" ".join(summary.verdict(report)))],
+        table_lines(summary.totals(report), with_header=False),
     ]
-    for name, share in report.plan.by_device.items():
-        lines.append(f"{name}: {share.ops} ops, {share.cost:,.0f}, {share.partitions} partitions")
-    for subgraph in report.subgraphs if ops else ():
-        lines += [f"{op.index} {op.label!a} {op.device} {op.refusals!a}" for op in subgraph.ops]
-    return "\n".join(lines)
+    if report.op_count:
+        blocks.append(table_lines(summary.devices(report)))
+    if signatures := summary.signatures(report, None if ops else _MAX_SIGNATURES):
+        blocks.append(table_lines(signatures))
+    blocks += map(_list, findings(report, len(report.blockers) if ops else _MAX_BLOCKERS))
+    if effect := summary.rewrite_effect(report):
+        blocks.append(table_lines(effect))
+    blocks.append(wrapped(" ".join(summary.notes(report))))
+    for index, table in enumerate(summary.op_tables(report, _MAX_OP_NAME) if ops else ()):
+        if table.rows:
+            blocks.append([f"Ops of {subgraph_title(report, index)}", *table_lines(table)])
+    return "\n\n".join(map("\n".join, blocks))
+
+
+def _list(found: Findings) -> list[str]:
+    lines = [found.title, *(line for item in found.items for line in finding_lines(item))]
+    return lines + wrapped(found.rest, indent=2)
+
+
+def finding_lines(item: Finding) -> list[str]:
+    details = (line for detail in item.details for line in wrapped(detail, indent=6))
+    return [*wrapped(item.headline, indent=2), *details]
+
+
+def wrapped(text: str, indent: int = 0) -> list[str]:
+    margin = " " * indent
+    if text and indent + len(text) <= _WIDTH:
+        return [margin + text]
+    hanging = margin + "  " if indent else ""
+    return textwrap.wrap(
+        text, _WIDTH, initial_indent=margin, subsequent_indent=hanging, break_on_hyphens=False
+    )
+
+
+def table_lines(table: Table, with_header: bool = True) -> list[str]:
+    rows = [table.header, *table.rows] if with_header else table.rows
+    columns = []
+    for cells, align in zip(zip(*rows, strict=True), table.align, strict=True):
+        widths = list(map(_width, cells))
+        widest = max(widths)
+        pad = str.ljust if align == "l" else str.rjust
+        columns.append([pad(c, len(c) + widest - w) for c, w in zip(cells, widths, strict=True)])
+    return [f"  {'  '.join(cells)}".rstrip() for cells in zip(*columns, strict=True)]
+
+
+def _width(text: str) -> int:
+    """In terminal cells: a Chinese character takes two, and a combining accent none."""
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)

@@ -1,0 +1,121 @@
+"""Blockers, hazards and rewrites as short worded lists, for every format that people read."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tflite_tac.report.model import BlockerReport, HazardReport, Report, RewriteReport
+from tflite_tac.report.wording import cost, counted, located, op_numbers, short, some
+
+_MAX_MESSAGE = 240
+_MAX_REASONS = 3
+_EFFECTS = {"wrong-output": "wrong output", "load-failure": "the model will not load"}
+
+Place = tuple[int, Sequence[int]]
+"""A subgraph, and some of its ops."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    headline: str
+    details: list[str]
+    places: list[Place]
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    items: list[Finding]
+    rest: str = ""
+    """What the list leaves out."""
+
+
+def findings(report: Report, max_blockers: int) -> list[Findings]:
+    """Those lists that are not empty. Every kind of hazard and every rule is in them."""
+    lists = [_blockers(report, max_blockers), _hazards(report), _doubts(report), _rewrites(report)]
+    return [each for each in lists if each.items]
+
+
+def _blockers(report: Report, limit: int) -> Findings:
+    shown, left = report.blockers[:limit], report.blockers[limit:]
+    rest = ""
+    if left:
+        refused, stranded = sum(len(b.ops) for b in left), sum(b.stranded for b in left)
+        rest = f"and {len(left):,} more, with {refused:,} refused and {stranded:,} stranded ops"
+        for flags, count in Counter(b.fixed_by for b in left if b.fixed_by).items():
+            rest += f"; {flags} removes {count:,}"
+    return Findings("Blockers", [_blocker(report, blocker) for blocker in shown], rest)
+
+
+def _blocker(report: Report, blocker: BlockerReport) -> Finding:
+    ops = [report.subgraphs[blocker.subgraph].ops[index] for index in blocker.ops]
+    one, device = len(ops) == 1, report.devices[0]
+    types = some((short(op.label) for op in ops), 3)
+    places: list[Place] = [(blocker.subgraph, blocker.ops)]
+    headline = f"{located(report, places)} ({types}) {'is' if one else 'are'} refused"
+    if blocker.stranded:
+        headline += f" and strand{'s' if one else ''} {blocker.stranded:,} more"
+    reasons = Counter(reason for op in ops for reason in op.refusals.get(device, ()))
+    details = [short(reason, _MAX_MESSAGE) for reason, _ in reasons.most_common(_MAX_REASONS)]
+    if len(reasons) > _MAX_REASONS:
+        details[-1] += f" (and {counted(len(reasons) - _MAX_REASONS, 'more reason')})"
+    outlook = [f"stranded: {op_numbers(blocker.stranded_ops)}"] if blocker.stranded else []
+    if blocker.gain > 0:
+        outlook.append(f"removing it saves {cost(blocker.gain, report.cost_unit)}")
+    else:
+        outlook.append("removing it saves nothing")
+    if blocker.fixed_by is not None:
+        outlook.append(f"{blocker.fixed_by or 'no rewrite'} removes it")
+    return Finding(headline, [*details, "; ".join(outlook)], places)
+
+
+def _hazards(report: Report) -> Findings:
+    return Findings("Hazards", [hazard_finding(report, each) for each in by_kind(report.hazards)])
+
+
+def by_kind(hazards: Sequence[HazardReport]) -> list[list[HazardReport]]:
+    """Those that strike come first."""
+    groups: dict[tuple[bool, str, str], list[HazardReport]] = {}
+    for hazard in sorted(hazards, key=lambda each: not each.strikes):
+        groups.setdefault((hazard.strikes, hazard.device, hazard.kind), []).append(hazard)
+    return list(groups.values())
+
+
+def hazard_finding(report: Report, group: list[HazardReport]) -> Finding:
+    first = group[0]
+    places: list[Place] = [(hazard.subgraph, hazard.ops) for hazard in group]
+    effect = f"{_EFFECTS.get(first.effect, first.effect)} on the {short(first.device)}"
+    if not first.strikes:
+        effect += ", if it ever runs there"
+    others = len({hazard.message for hazard in group}) - 1
+    details = [short(first.message, _MAX_MESSAGE) + (f" (and {others:,} alike)" if others else "")]
+    for label, text in (("way out", first.way_out), ("evidence", first.evidence)):
+        if text:
+            details.append(f"{label}: {short(text, _MAX_MESSAGE)}")
+    return Finding(f"{short(first.kind)} at {located(report, places)}: {effect}", details, places)
+
+
+def _doubts(report: Report) -> Findings:
+    """When the model surely won't load, the reasons are among the hazards."""
+    reasons = report.forecast.reasons if report.forecast.loads is None else []
+    left = len(reasons) - _MAX_REASONS
+    return Findings(
+        "Loading depends on the app",
+        [Finding(short(reason, _MAX_MESSAGE), [], []) for reason in reasons[:_MAX_REASONS]],
+        f"and {counted(left, 'more reason')}" if left > 0 else "",
+    )
+
+
+def _rewrites(report: Report) -> Findings:
+    groups: dict[tuple[str, bool], list[RewriteReport]] = {}
+    for rewrite in report.rewrites:
+        groups.setdefault((rewrite.rule, rewrite.lossy), []).append(rewrite)
+    headlines = [
+        f"{rule}{' (LOSSY)' if lossy else ''}{f' x{len(group):,}' if len(group) > 1 else ''}: "
+        + located(report, [(each.subgraph, each.ops) for each in group])
+        for (rule, lossy), group in groups.items()
+    ]
+    if report.rewrite_effect and not headlines:
+        return Findings("Rewrites", [Finding("none improves this model", [], [])])
+    title = "Rewrites (ops numbered as in the input)"
+    return Findings(title, [Finding(headline, [], []) for headline in headlines])

@@ -1,0 +1,201 @@
+"""The verdict and the tables, in words that text, Markdown and HTML then lay out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tflite_tac.report.model import DeviceShare, Report
+from tflite_tac.report.reasons import op_reasons
+from tflite_tac.report.wording import cost, counted, number, printable, short
+
+# The costs are estimates, so a smaller difference names no winner.
+_EVEN = 1.1
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    align: str
+    """An l or an r for each column."""
+    rows: list[list[str]]
+
+
+def title(report: Report) -> str:
+    parts = [counted(report.op_count, "op")]
+    if len(report.subgraphs) > 1:
+        parts[0] += f" in {len(report.subgraphs):,} subgraphs"
+    parts.append(f"profile {short(report.profile)}")
+    return f"{short(report.model, 60) or 'Model'}: {', '.join(parts)}"
+
+
+def accelerator_names(report: Report) -> str:
+    return "+".join(short(name, 16) for name in report.accelerators[:3]) + (
+        "+..." if len(report.accelerators) > 3 else ""
+    )
+
+
+def verdict(report: Report) -> list[str]:
+    """A few sentences, the weightiest first."""
+    forecast, names = report.forecast, accelerator_names(report)
+    if forecast.loads is False:
+        return [f"A stock runtime will not load this model{names and f' with the {names}'}."]
+    sentences = [_worth(report, names)]
+    if forecast.cpu_ops < report.op_count:
+        sentences.append(_fallback(report))
+    if forecast.loads:
+        return [*sentences, "The model loads."]
+    return [*sentences, "Whether the model loads depends on the app."]
+
+
+def _worth(report: Report, names: str) -> str:
+    stock, alone = report.forecast.cost, report.cpu_only.cost
+    if not report.op_count:
+        return "The model has no ops to place."
+    if not names:
+        reason = "the only device" if len(report.devices) == 1 else "listed first"
+        return f"The CPU is {reason}, so a stock runtime runs every op there."
+    if report.forecast.cpu_ops == report.op_count:
+        return f"The {names} is of no use: a stock runtime gives it no op."
+    if wrong := [h.device for h in report.hazards if h.strikes and h.effect == "wrong-output"]:
+        return f"Do not use the {short(wrong[0])} on this model as it is: expect wrong output."
+    if alone > stock * _EVEN:
+        return f"The {names} is worth it."
+    if stock > alone * _EVEN:
+        return f"The {names} is not worth it: the CPU alone is {_better(report)}."
+    return f"The {names} makes little difference."
+
+
+def _better(report: Report) -> str:
+    return "faster" if report.milliseconds(0) is not None else "cheaper"
+
+
+def _fallback(report: Report) -> str:
+    count = report.forecast.cpu_ops
+    if not count:
+        return "No op falls back to the CPU."
+    return f"{counted(count, 'op')} fall{'s' if count == 1 else ''} back to the CPU."
+
+
+def totals(report: Report) -> Table:
+    names, unit, plan = accelerator_names(report), report.cost_unit, report.plan
+    stock = _against_cpu(report, report.forecast.cost)
+    if report.forecast.loads is False:
+        stock = "if it loaded, which it will not"
+    state = ["stored in the model"] if plan.stored else []
+    if plan.gap is None:
+        state.append(short(plan.strategy))
+    elif plan.optimal:
+        state.append("optimal")
+    else:
+        state.append(f"not proven optimal: within {number(plan.gap * 100)}%")
+    return Table(
+        ["Run", "Estimate", ""],
+        "lrl",
+        [
+            ["CPU alone", cost(report.cpu_only.cost, unit), ""],
+            [f"Stock runtime{names and f' with {names}'}", cost(report.forecast.cost, unit), stock],
+            [
+                "Plan",
+                cost(plan.cost, unit),
+                "; ".join(filter(None, [_against_cpu(report, plan.cost), *state])),
+            ],
+        ],
+    )
+
+
+def _against_cpu(report: Report, value: float) -> str:
+    alone = report.cpu_only.cost
+    if not value or not alone or max(value, alone) < 1.005 * min(value, alone):
+        return ""
+    worse = "slower" if _better(report) == "faster" else "dearer"
+    word = _better(report) if value < alone else worse
+    return f"{number(max(value, alone) / min(value, alone))}x {word}"
+
+
+def devices(report: Report) -> Table:
+    unit, sides = report.cost_unit, (report.forecast, report.plan)
+
+    def cells(share: DeviceShare) -> list[str]:
+        return [f"{share.ops:,}", cost(share.cost, unit), f"{share.partitions:,}"]
+
+    rows = [
+        [short(name, 20), *(cell for side in sides for cell in cells(side.by_device[name]))]
+        for name in report.devices
+    ]
+    overheads = [side.transfer_cost + side.startup_cost for side in sides]
+    if any(overheads):
+        label = "Transfers, start-up" if any(s.startup_cost for s in sides) else "Transfers"
+        rows.append([label, *(cell for each in overheads for cell in ("", cost(each, unit), ""))])
+    header = ["Device", "Stock: ops", "cost", "partitions", "Plan: ops", "cost", "partitions"]
+    return Table(header, "lrrrrrr", rows)
+
+
+def signatures(report: Report, limit: int | None) -> Table | None:
+    """None unless there are several."""
+    if len(report.signatures) < 2:
+        return None
+    shown = report.signatures[:limit]
+    rows = [
+        [
+            short(each.key),
+            *(
+                cost(value, report.cost_unit)
+                for value in (each.costs.cpu_only, each.costs.forecast, each.costs.plan)
+            ),
+        ]
+        for each in shown
+    ]
+    if left := len(report.signatures) - len(shown):
+        rows.append([f"and {left:,} more", "", "", ""])
+    return Table(["Signature", "CPU alone", "Stock runtime", "Plan"], "lrrr", rows)
+
+
+def rewrite_effect(report: Report) -> Table | None:
+    """None unless a rewrite was made."""
+    if not report.rewrite_effect or not report.rewrites:
+        return None
+    sides = {"before": report.rewrite_effect.before, "after": report.rewrite_effect.after}
+    rows = [
+        [
+            name,
+            {True: "yes", False: "no", None: "maybe"}[side.loads],
+            *(f"{count:,}" for count in (side.hazards, side.cpu_ops, side.ops)),
+            *(cost(value, report.cost_unit) for value in (side.forecast_cost, side.plan_cost)),
+        ]
+        for name, side in sides.items()
+    ]
+    header = ["Rewriting", "loads", "hazards", "CPU ops", "all ops", "stock runtime", "plan"]
+    return Table(header, "lrrrrrr", rows)
+
+
+def notes(report: Report) -> Iterator[str]:
+    if report.stored_plan == "stale":
+        yield "The plan that was stored in the input is stale, so this one was computed anew."
+    if report.reference:
+        yield f"Figures are estimates for {short(report.reference, 120)}, not measurements."
+    elif report.milliseconds(0) is not None:
+        yield "Figures are estimates, not measurements."
+    else:
+        yield "Figures are estimates in the profile's own unit, not times."
+    yield from map(printable, report.notes)
+    yield "No stock runtime reads the plan; it takes effect through `tflite-tac split`."
+    yield "Rewrites take effect on every runtime."
+
+
+def op_tables(report: Report, name_limit: int) -> Iterator[Table]:
+    """One for each subgraph. A dash stands for the cost on a device that refuses the op."""
+    costs = [f"{short(name, 16)} {short(report.cost_unit, 12)}" for name in report.devices]
+    header = ["Op", "Type", "Stock", "Plan", *costs, "Name", "Reason"]
+    for subgraph, reasons in zip(report.subgraphs, op_reasons(report), strict=True):
+        rows = [
+            [
+                str(op.index),
+                short(op.label, 32),
+                short(op.forecast, 16),
+                short(op.device, 16),
+                *("-" if value is None else number(value) for value in op.costs.values()),
+                short(op.name, name_limit),
+                short(reason.text, 300),
+            ]
+            for op, reason in zip(subgraph.ops, reasons, strict=True)
+        ]
+        yield Table(header, f"rlll{'r' * len(costs)}ll", rows)
