@@ -1,6 +1,7 @@
 """The `annotate` command."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -22,19 +23,38 @@ def annotate(
         bool,
         typer.Option("--export-runtime-metadata", help="Also write the plan alone, as OUT.rtmeta."),
     ] = False,
+    verify: Annotated[
+        bool,
+        typer.Option("--verify", help="Write nothing unless the result passes `verify`."),
+    ] = False,
     format: FormatOption = "text",
     ops: OpsOption = False,
     **planning: Any,
 ) -> None:
     """Plan where each op should run, and write the plan into the model."""
     checked_format(format)
-    result = tflite_tac.annotate(model, **planning)
+    result = _verified(model, planning) if verify else tflite_tac.annotate(model, **planning)
     shares_stdout = _is_stdout(output)
     result.save(output, export_runtime_metadata=export_runtime_metadata)
     console.warn(result.report.warnings)
     if not shares_stdout:
         console.out(result.report.render(format, ops=ops))
         console.note(f"wrote {output}")
+
+
+def _verified(model: Path, planning: dict[str, Any]) -> tflite_tac.Annotated:
+    from tflite_tac.commands.verification import VerificationError
+
+    try:
+        result = tflite_tac.annotate(model, verify=True, **planning)
+    except VerificationError as error:
+        for line in str(error.verification).splitlines():
+            console.note(line)
+        console.error("verification failed, so nothing was written")
+        raise typer.Exit(1) from error
+    for line in str(result.verification).splitlines():
+        console.note(line)
+    return result
 
 
 def _is_stdout(path: str) -> bool:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from tflite_tac.commands.options import PlanningOptions, planning_from
 from tflite_tac.commands.planned import plan_file, with_warnings
@@ -17,12 +17,17 @@ from tflite_tac.serde.edit import EditedFile, edit_file
 from tflite_tac.serde.reader import read_model
 from tflite_tac.serde.source import ModelInput, PathLike, Source
 
+if TYPE_CHECKING:
+    from tflite_tac.commands.verification import Verification
+
 
 class Annotated:
     """A model with its plan. Nothing is written until `save`."""
 
     def __init__(self, report: Report, edited: EditedFile, plan_bytes: bytes) -> None:
         self.report = report
+        self.verification: Verification | None = None
+        """What `verify=True` found."""
         self._edited = edited
         self._plan_bytes = plan_bytes
 
@@ -59,11 +64,13 @@ class Annotated:
                     source.open()
 
 
-def annotate(model: ModelInput, **options: Unpack[PlanningOptions]) -> Annotated:
+def annotate(
+    model: ModelInput, *, verify: bool = False, **options: Unpack[PlanningOptions]
+) -> Annotated:
     """Assign each op of `model`, a path or bytes, to a device, and add that plan to its metadata.
 
     Raises ModelError for a file that is no model or can't be preserved, and UsageError for a
-    wrong option.
+    wrong option. With `verify`, raises VerificationError unless the result passes `verify`.
     """
     planning = planning_from(options)
     file = read_model(model)
@@ -73,7 +80,13 @@ def annotate(model: ModelInput, **options: Unpack[PlanningOptions]) -> Annotated
     if any(tensor.external_buffer for tensors in file.tensors for tensor in tensors):
         report = with_warnings(report, "some weights are in other files; keep those beside it")
     edited = edit_file(file, planned.forecast.model, entries)
-    return Annotated(report, edited, entries[runtime_metadata.NAME])
+    result = Annotated(report, edited, entries[runtime_metadata.NAME])
+    if verify:
+        # Here, so that a plain `annotate` does not pay for the import.
+        from tflite_tac.commands.verify import verified
+
+        result.verification = verified(file, edited.chunks())
+    return result
 
 
 def run_tac(model_path: PathLike, targets: Sequence[str], output_path: PathLike) -> bool:

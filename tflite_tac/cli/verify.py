@@ -1,0 +1,51 @@
+"""The `verify` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tflite_tac
+from tflite_tac.cli import console
+from tflite_tac.commands.plain_text import is_json
+from tflite_tac.commands.verify import TIME_LIMIT_S
+
+PlainFormatOption = Annotated[str, typer.Option("--format", metavar="FORMAT", help="text or json.")]
+InputsOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A .npz file of inputs by name, in place of random ones."),
+]
+TimeLimitOption = Annotated[
+    float, typer.Option(metavar="SECONDS", help="For each load or call in LiteRT.")
+]
+
+
+def verify(
+    original: Annotated[Path, typer.Argument(metavar="ORIGINAL", help="The model to trust.")],
+    other: Annotated[Path, typer.Argument(metavar="OTHER", help="The model to check.")],
+    gpu: Annotated[
+        bool, typer.Option("--gpu", help="Also run OTHER on the GPU, and check the forecast.")
+    ] = False,
+    inputs: InputsOption = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="The error allowed, as a share of an output's range."),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the random inputs.")] = 0,
+    time_limit: TimeLimitOption = TIME_LIMIT_S,
+    format: PlainFormatOption = "text",
+) -> None:
+    """Run both models in LiteRT and compare their outputs. Exits with 1 unless they agree."""
+    as_json = is_json(format)
+    result = tflite_tac.verify(
+        original,
+        other,
+        gpu=gpu,
+        inputs=inputs,
+        tolerance=tolerance,
+        seed=seed,
+        time_limit=time_limit,
+    )
+    console.out(result.to_json() if as_json else str(result))
+    if not result.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,108 @@
+"""What `verify` found, as data, text and JSON."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+
+from tflite_tac.commands.plain_text import aligned, printable
+from tflite_tac.errors import TacError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    signature: str
+    name: str
+    backend: str
+    """CPU for LiteRT's builtin kernels, XNNPACK or GPU."""
+    error: float
+    tolerance: float
+    detail: str
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+
+@dataclass(frozen=True)
+class GpuRun:
+    adapter: str
+    is_software: bool
+    ops: int
+    cpu_ops: int
+    """Those that the accelerator left on the CPU."""
+    forecast_cpu_ops: int
+
+
+@dataclass(frozen=True)
+class Verification:
+    outputs: tuple[OutputComparison, ...] = ()
+    problems: tuple[str, ...] = ()
+    """Failures other than an output's error: a changed interface, or what could not run."""
+    notes: tuple[str, ...] = ()
+    calls: int = 0
+    gpu: GpuRun | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def failures(self) -> list[str]:
+        wrong = [
+            f"output {o.name!r}{o.signature and f' of signature {o.signature!r}'} differs on "
+            f"{o.backend}: error {o.error:.2g} is above {o.tolerance:.2g} ({o.detail})"
+            for o in self.outputs
+            if not o.passed
+        ]
+        return [*self.problems, *wrong]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        lines = [*self._table(), *(f"Note: {note}" for note in self.notes)]
+        if self.gpu:
+            lines.append(
+                f"GPU: {self.gpu.adapter}. It left {self.gpu.cpu_ops} of {self.gpu.ops} ops on "
+                f"the CPU; the forecast is {self.gpu.forecast_cpu_ops}."
+            )
+        lines += [f"FAILED: {failure}" for failure in self.failures]
+        if self.passed:
+            lines.append(
+                f"PASSED: the outputs agree over {self.calls} call{'s' * (self.calls > 1)}"
+            )
+        return "\n".join(map(printable, lines))
+
+    def to_json(self) -> str:
+        """An error that is not finite, as for a wrong shape, is null."""
+        outputs = [
+            asdict(o) | {"error": o.error if math.isfinite(o.error) else None, "passed": o.passed}
+            for o in self.outputs
+        ]
+        fields = {"format": FORMAT, "passed": self.passed} | asdict(self) | {"outputs": outputs}
+        return json.dumps(fields, indent=2)
+
+    def _table(self) -> list[str]:
+        rows = [
+            (
+                f"{o.signature}{o.signature and '/'}{o.name}",
+                o.backend,
+                f"{o.error:.2g}",
+                f"{o.tolerance:.2g}",
+                "ok" if o.passed else "FAILED",
+            )
+            for o in self.outputs
+        ]
+        return [*aligned([("output", "on", "error", "tolerance", ""), *rows]), ""] if rows else []
+
+
+class VerificationError(TacError):
+    """A model that had to pass `verify` did not. `verification` holds all that was found."""
+
+    def __init__(self, verification: Verification) -> None:
+        first, *others = verification.failures
+        more = f" (and {len(others)} more)" if others else ""
+        super().__init__(f"verification failed: {first}{more}")
+        self.verification = verification

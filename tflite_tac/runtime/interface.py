@@ -1,0 +1,97 @@
+"""What an app sees of a model: its entry points, and their inputs and outputs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tflite_tac.graph import Model, Tensor
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    key: str
+    """The signature's key; empty for the main subgraph of a model without signatures."""
+    subgraph: int
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+def entry_points(model: Model) -> dict[str, EntryPoint]:
+    """By key, with the names under which a loaded model takes and gives its arrays."""
+    if model.signatures:
+        return {
+            s.key: EntryPoint(s.key, s.subgraph, dict(s.inputs), dict(s.outputs))
+            for s in model.signatures
+        }
+    main = model.subgraphs[0]
+    return {"": EntryPoint("", 0, _by_name(main.inputs), _by_name(main.outputs))}
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """A name that is empty or was used before gets "#<position>" appended."""
+    found: dict[str, None] = {}
+    for position, name in enumerate(names):
+        while not name or name in found:
+            name += f"#{position}"
+        found[name] = None
+    return list(found)
+
+
+def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    return dict(zip(unique_names(tensor.name for tensor in tensors), tensors, strict=True))
+
+
+def interface_changes(before: Model, after: Model, *, may_fix_shapes: bool) -> Iterator[str]:
+    """Every difference that an app written for `before` could notice."""
+    old, new = entry_points(before), entry_points(after)
+    if list(old) != list(new):
+        yield f"the signatures were {_keys(old)}, and are {_keys(new)}"
+        return
+    for key in old:
+        of = f" of signature {key!r}" if key else ""
+        for end in ("input", "output"):
+            was, now = getattr(old[key], f"{end}s"), getattr(new[key], f"{end}s")
+            if list(was) != list(now):
+                yield f"the {end}s{of} were {list(was)}, and are {list(now)}"
+                continue
+            for name in was:
+                for change in _tensor_changes(was[name], now[name], may_fix_shapes):
+                    yield f"{end} {name!r}{of}: {change}"
+            # Apps that use no signature go by the position in the subgraph.
+            orders = [
+                _names(getattr(model.subgraphs[entry.subgraph], f"{end}s"), named)
+                for model, entry, named in ((before, old[key], was), (after, new[key], now))
+            ]
+            if orders[0] != orders[1]:
+                yield f"the {end} tensors{of} were in the order {orders[0]}, and are {orders[1]}"
+
+
+def _keys(entries: dict[str, EntryPoint]) -> str:
+    return "none" if list(entries) == [""] else str(list(entries))
+
+
+def _names(tensors: Sequence[Tensor], named: dict[str, Tensor]) -> list[str]:
+    names = {tensor: name for name, tensor in named.items()}
+    return [names.get(tensor, tensor.name) for tensor in tensors]
+
+
+def _tensor_changes(was: Tensor, now: Tensor, may_fix_shapes: bool) -> Iterator[str]:
+    shapes = [list(tensor.shape_signature or tensor.shape) for tensor in (was, now)]
+    if may_fix_shapes and not now.is_resizable:
+        shapes[0] = list(was.shape)
+    for what, old, new in (
+        ("tensor name", was.name, now.name),
+        ("type", was.dtype, now.dtype),
+        ("shape", *shapes),
+        ("stored shape", list(was.shape), list(now.shape if shapes[0] == shapes[1] else was.shape)),
+        ("scale and zero point", _quantization(was), _quantization(now)),
+    ):
+        if old != new:
+            yield f"its {what} changed from {old} to {new}"
+
+
+def _quantization(tensor: Tensor) -> str:
+    found = tensor.quantization
+    if found is None:
+        return "none"
+    axis = f" along axis {found.axis}" if found.per_channel else ""
+    return f"{list(found.scale)}, {list(found.zero_point)}{axis}"

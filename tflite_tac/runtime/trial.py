@@ -1,0 +1,158 @@
+"""Choose the calls on which models are compared, by trying inputs on the original."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tflite_tac.graph import Model, Tensor
+from tflite_tac.runtime.child import RuntimeFailure
+from tflite_tac.runtime.interface import EntryPoint, entry_points
+from tflite_tac.runtime.sample_inputs import STYLES, Arrays, sample_inputs
+from tflite_tac.runtime.session import LoadedModel
+
+_SAMPLES = 3
+# Enough for the window of a streaming model to fill with what it was fed.
+_STATEFUL_STEPS = 12
+# Added to each resizable dimension. Strides and windows may need one of the larger.
+_GROWTHS = (2, 15, 63)
+_LOOPS = ("WHILE", "STABLEHLO_WHILE")
+
+
+@dataclass(frozen=True)
+class Call:
+    signature: str
+    inputs: Arrays
+    is_resized: bool = False
+
+
+@dataclass
+class Trial:
+    calls: list[Call] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def outputs(self, loaded: LoadedModel) -> list[Arrays]:
+        """Make the calls in order on a fresh model, and close it."""
+        with loaded:
+            return [loaded.run(call.inputs, call.signature) for call in self.calls]
+
+
+def is_stateful(model: Model) -> bool:
+    return any(t.is_variable or t.dtype == "RESOURCE" for s in model.subgraphs for t in s.tensors)
+
+
+def plan_trial(
+    model: Model,
+    load: Callable[[], LoadedModel],
+    given: Mapping[str, Sequence[Arrays]],
+    *,
+    seed: int = 0,
+    resize: bool = True,
+) -> Trial:
+    """Signatures take turns, so that each sees the state that the others leave.
+
+    Raises RuntimeFailure if a signature runs on none of the inputs that are tried.
+    """
+    trial, rng = Trial(), np.random.default_rng(seed)
+    steps = _STATEFUL_STEPS if is_stateful(model) else _SAMPLES
+    turns: list[tuple[int, Call]] = []
+    with _Prober(model, load, rng) as prober:
+        for key, entry in entry_points(model).items():
+            of = f" of signature {key!r}" if key else ""
+            own = list(given.get(key, [{}]))
+            made_up = {name: t for name, t in entry.inputs.items() if name not in own[0]}
+            if given and made_up:
+                trial.notes.append(f"Inputs {list(made_up)}{of} were not given, and are random.")
+            count = len(own) if len(own) > 1 or not (made_up or steps > _SAMPLES) else steps
+            fixed = [own[step % len(own)] for step in range(count)]
+            grows = key not in given and any(t.is_resizable for t in made_up.values())
+            sizes = prober.sizes(entry, made_up, fixed, _GROWTHS if grows and resize else ())
+            if grows and resize and len(sizes) < 2:
+                trial.notes.append(f"The original runs at only one of the sizes{of} tried.")
+            for order, calls in enumerate(sizes):
+                turns += [(order * count + step, call) for step, call in enumerate(calls)]
+    trial.calls = [call for _, call in sorted(turns, key=lambda turn: turn[0])]
+    return trial
+
+
+class _Prober:
+    def __init__(
+        self, model: Model, load: Callable[[], LoadedModel], rng: np.random.Generator
+    ) -> None:
+        self.model, self.load, self.rng = model, load, rng
+        self.loaded: LoadedModel | None = load()
+
+    def __enter__(self) -> "_Prober":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.loaded:
+            self.loaded.close()
+        self.loaded = None
+
+    def sizes(
+        self,
+        entry: EntryPoint,
+        made_up: Mapping[str, Tensor],
+        fixed: Sequence[Arrays],
+        growths: Sequence[int],
+    ) -> list[list[Call]]:
+        """The calls at the stored size and at the first other size, as far as they run."""
+        found: list[list[Call]] = []
+        failures = []
+        for growth in (0, *growths):
+            try:
+                found.append(self._calls(entry, made_up, fixed, growth))
+            except RuntimeFailure as failure:
+                failures.append(failure)
+                if failure.status == "hangs":
+                    break
+            else:
+                if growth:
+                    break
+        if not found:
+            raise failures[0]
+        return found
+
+    def _calls(
+        self, entry: EntryPoint, made_up: Mapping[str, Tensor], fixed: Sequence[Arrays], growth: int
+    ) -> list[Call]:
+        """In the first style that gives finite outputs, else in the first that runs."""
+        subgraph = self.model.subgraphs[entry.subgraph]
+        runnable, failures = [], []
+        for style in self._styles(entry) if made_up else STYLES[:1]:
+            samples = [sample_inputs(subgraph, made_up, style, self.rng, growth) for _ in fixed]
+            calls = [
+                Call(entry.key, inputs, _is_resized(entry, inputs))
+                for inputs in map(dict.__or__, samples, fixed)
+            ]
+            try:
+                if all([self._is_finite(call) for call in calls[:_SAMPLES]]):  # noqa: C419
+                    return calls
+                runnable.append(calls)
+            except RuntimeFailure as failure:
+                # A failed call may leave the model half prepared.
+                self.__exit__()
+                failures.append(failure)
+                if failure.status == "hangs":
+                    break
+            if runnable and style == "counts":
+                break
+        if not runnable:
+            raise failures[-1] if failures[-1].status == "hangs" else failures[0]
+        return runnable[0]
+
+    def _styles(self, entry: EntryPoint) -> Sequence[str]:
+        """A loop whose bound or step is zero or negative does nothing, or never ends."""
+        reached = (self.model.subgraphs[i] for i in self.model.reachable([entry.subgraph]))
+        loops = any(op.type in _LOOPS for subgraph in reached for op in subgraph.ops)
+        return ("counts", "ones") if loops else STYLES
+
+    def _is_finite(self, call: Call) -> bool:
+        self.loaded = self.loaded or self.load()
+        outputs = self.loaded.run(call.inputs, call.signature).values()
+        return all(np.isfinite(array).all() for array in outputs if array.dtype.kind in "fc")
+
+
+def _is_resized(entry: EntryPoint, inputs: Arrays) -> bool:
+    return any(inputs[name].shape != tensor.shape for name, tensor in entry.inputs.items())
