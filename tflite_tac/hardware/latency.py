@@ -75,6 +75,8 @@ def read_latency_costs(table: Section, advantage: float, *, in_float: bool) -> L
     table.allow_only(COLUMNS)
     rates = {}
     for name, columns in COLUMNS.items():
+        if in_float and name != "overhead":
+            columns = ("float",)
         # One number stands for the whole row.
         if name in table and not isinstance(table.get(name), dict):
             values = [table.number(name)] * len(columns)

@@ -1,0 +1,1 @@
+"""Fit a profile's rates to timings of whole models."""

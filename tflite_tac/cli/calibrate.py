@@ -1,0 +1,92 @@
+"""The `calibrate` command."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tflite_tac.cli import console
+from tflite_tac.commands import calibrate as library
+from tflite_tac.errors import OutputError, UsageError
+from tflite_tac.hardware.registry import DEFAULT_PROFILE
+
+
+def _option(metavar: str, help: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
+
+
+def calibrate(
+    output: Annotated[
+        str | None, _option("FILE", "Where to write the profile.", "-o", "--output")
+    ] = None,
+    devices: Annotated[
+        str | None, _option("LIST", "Those to fit. [default: the CPU and any real GPU]")
+    ] = None,
+    threads: Annotated[int | None, _option("N", "CPU threads. [default: 1]")] = None,
+    seconds: Annotated[
+        float | None, _option("N", "How long to time each device. [default: 30]")
+    ] = None,
+    write_suite: Annotated[
+        Path | None, _option("DIR", "Only write the models and an empty table, to time elsewhere.")
+    ] = None,
+    timings: Annotated[
+        Path | None, _option("CSV", "Fit to this table of model, device and milliseconds.")
+    ] = None,
+    profile: Annotated[
+        str, _option("NAME|FILE", "The profile to start from. [default: litert]")
+    ] = DEFAULT_PROFILE,
+    reference: Annotated[str, _option("TEXT", "What reports should call the hardware.")] = "",
+) -> None:
+    """Fit a profile's costs to timings, taken on this machine or on a phone."""
+    if (output is None) == (write_suite is None):
+        raise UsageError("give either -o FILE, to fit a profile, or --write-suite DIR")
+    if output is not None:
+        _check_output(output, timings)
+    result = library.calibrate(
+        devices=devices,
+        threads=threads,
+        seconds=seconds,
+        timings=timings,
+        write_suite=write_suite,
+        profile=profile,
+        reference=reference,
+        progress=_Progress(),
+    )
+    if output is None:
+        console.note(result.notes[0])
+        return
+    result.save(output)
+    console.warn(result.notes)
+    for found in result.fits:
+        console.out(
+            f"{found.device}: {found.hardware}, fitted to {len(found.held_out)} models\n"
+            f"  error on models left out of the fit: median {found.median_error:.0%}, "
+            f"worst {found.worst.error:+.0%} ({found.worst.model})"
+        )
+    console.note(f"wrote {output}; use it with --profile")
+
+
+def _check_output(output: str, timings: Path | None) -> None:
+    """Before a minute is spent on timing."""
+    if os.path.isdir(output):
+        raise OutputError(f"{output}: cannot write it: it is a folder")
+    if not os.path.isdir(os.path.dirname(output) or "."):
+        raise OutputError(f"{output}: cannot write it: its folder does not exist")
+    if timings and os.path.exists(output) and timings.exists() and timings.samefile(output):
+        raise UsageError(f"{output} is the table of timings; write the profile to another file")
+
+
+class _Progress:
+    """A line for each step of a stage: tenths on a terminal, and halves in a log."""
+
+    def __init__(self) -> None:
+        self.steps = 10 if sys.stderr and sys.stderr.isatty() else 2
+        self.shown: set[tuple[str, int]] = set()
+
+    def __call__(self, stage: str, done: float) -> None:
+        step = int(done * self.steps)
+        if (stage, step) not in self.shown:
+            self.shown.add((stage, step))
+            console.note(f"{stage}: {step / self.steps:.0%}")

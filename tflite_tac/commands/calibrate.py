@@ -1,0 +1,164 @@
+"""`calibrate`: fit a profile to timings."""
+
+import os
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tflite_tac.calibration.equations import constants_of, sample_of
+from tflite_tac.calibration.judge import DeviceFit, fit_device
+from tflite_tac.calibration.measure import Progress
+from tflite_tac.calibration.profile_text import fitted_settings, profile_text
+from tflite_tac.calibration.sources import GPU, Evidence, read_table, time_suite
+from tflite_tac.calibration.suite import suite
+from tflite_tac.calibration.timings import HEADER
+from tflite_tac.errors import OutputError, UsageError
+from tflite_tac.files import write_file
+from tflite_tac.hardware.device import CPU
+from tflite_tac.hardware.profile import Profile, load_profile, profile_from
+from tflite_tac.hardware.registry import DEFAULT_PROFILE
+from tflite_tac.serde.new_model import model_chunks
+from tflite_tac.settings import merged
+
+StrPath = str | os.PathLike[str]
+
+DEFAULT_SECONDS = 30.0
+_MAX_THREADS = 256
+_POOR_ERROR = 0.35
+# A phone and a server differ by less. Microseconds taken for milliseconds differ by more.
+_SUSPECT_FACTOR = 100
+_TABLE_NAME = "timings.csv"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    fits: tuple[DeviceFit, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the user should know: devices and models left out, and doubts about the result."""
+    toml: str = ""
+    """The profile. Empty if only the suite was written."""
+
+    def save(self, path: StrPath) -> None:
+        if not self.toml:
+            raise UsageError("nothing was fitted, so there is no profile to save")
+        write_file(path, [self.toml.encode()])
+
+
+def calibrate(
+    *,
+    devices: str | Sequence[str] | None = None,
+    threads: int | None = None,
+    seconds: float | None = None,
+    timings: StrPath | None = None,
+    write_suite: StrPath | None = None,
+    profile: StrPath = DEFAULT_PROFILE,
+    reference: str = "",
+    progress: Progress | None = None,
+) -> Calibration:
+    """Fit the rates of `profile` to timings of the built-in suite on this machine.
+
+    With `timings`, fit to that CSV file instead. With `write_suite`, only write the suite and an
+    empty table to that folder. Neither needs LiteRT. `reference` names the hardware in reports.
+    """
+    base = load_profile(profile)
+    wanted = _device_names(devices, base)
+    for name in wanted or [CPU]:
+        constants_of(base, name)
+    _check_options(threads, seconds, timings, write_suite)
+    if write_suite is not None:
+        return _write_suite(Path(write_suite), wanted or [CPU, GPU])
+    if timings is not None:
+        hardware = reference or f"the device timed in {Path(timings).name}"
+        evidence = read_table(Path(timings), wanted, base.devices, hardware)
+    else:
+        report = progress or (lambda stage, done: None)
+        evidence = time_suite(wanted, threads or 1, seconds or DEFAULT_SECONDS, report)
+        if reference:
+            evidence.hardware = {d: f"{reference}: {name}" for d, name in evidence.hardware.items()}
+    fits = _fit_all(base, evidence)
+    if kept := [name for name in base.devices if name not in evidence.timed]:
+        evidence.notes.append(
+            f"Not timed, and priced as in profile {base.name}: {', '.join(kept)}. "
+            "Comparisons with the timed devices may set one machine against another."
+        )
+    return Calibration(tuple(fits), tuple(evidence.notes), profile_text(base, fits))
+
+
+def _device_names(devices: str | Sequence[str] | None, base: Profile) -> list[str] | None:
+    if devices is None:
+        return None
+    text = devices if isinstance(devices, str) else ",".join(map(str, devices))
+    names = list(dict.fromkeys(text.replace(",", " ").upper().split()))
+    unknown = [name for name in names if name not in base.devices]
+    if unknown or not names:
+        problem = f"unknown device {unknown[0]!r}" if unknown else "no device is listed"
+        raise UsageError(f"{problem}; profile {base.name} has {', '.join(base.devices)}")
+    return names
+
+
+def _check_options(
+    threads: int | None, seconds: float | None, timings: StrPath | None, folder: StrPath | None
+) -> None:
+    if timings is not None and folder is not None:
+        raise UsageError("give --write-suite or --timings, not both")
+    if (timings, folder) != (None, None) and (threads, seconds) != (None, None):
+        raise UsageError("--threads and --seconds only apply to timing on this machine")
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MAX_THREADS):
+        raise UsageError(f"threads must be from 1 to {_MAX_THREADS}, not {threads!r}")
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 1e6):
+        raise UsageError(f"seconds must be above 0 and under a million, not {seconds!r}")
+
+
+def _fit_all(base: Profile, evidence: Evidence) -> list[DeviceFit]:
+    """The CPU comes first, because it runs the ops that an accelerator leaves."""
+    fits: list[DeviceFit] = []
+    profile = base
+    for device in sorted(evidence.timed, key=lambda name: (name != CPU, name)):
+        prior = constants_of(base, device)
+        samples = [
+            sample_of(timed.name, timed.model(), timed.microseconds, profile, device)
+            for timed in evidence.timed[device]
+        ]
+        usable = [sample for sample in samples if any(prior[key] for key in sample.amounts)]
+        if idle := [sample.name for sample in samples if sample not in usable]:
+            evidence.notes.append(
+                f"Left out, since the {device} would run none of their ops: {', '.join(idle)}."
+            )
+        fits.append(fit_device(device, evidence.hardware[device], usable, prior))
+        slowdown = statistics.median(s.measured_us / s.estimate_us(prior) for s in usable)
+        evidence.notes += _doubts(fits[-1], slowdown, base)
+        settings = merged(base.settings, fitted_settings(base, fits))
+        profile = profile_from(settings, base.name, base.name)
+    return fits
+
+
+def _doubts(found: DeviceFit, slowdown: float, base: Profile) -> list[str]:
+    doubts = []
+    if not 1 / _SUSPECT_FACTOR < slowdown < _SUSPECT_FACTOR:
+        doubts.append(
+            f"The {found.device} times are {slowdown:.3g} times those of profile {base.name}. "
+            "Is their unit right? benchmark_model prints microseconds."
+        )
+    if found.median_error > _POOR_ERROR:
+        doubts.append(f"The {found.device} fit is poor. Time more models, on an idle device.")
+    return doubts
+
+
+def _write_suite(folder: Path, devices: list[str]) -> Calibration:
+    """A table that is already there may hold hours of timings, so it is kept."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as error:
+        raise OutputError(f"{folder}: cannot make that folder: {error}") from error
+    rows, written = [",".join(HEADER)], 0
+    for case in suite().values():
+        if suited := [device for device in devices if device != GPU or case.suits_gpu]:
+            write_file(folder / f"{case.name}.tflite", model_chunks(case.model()))
+            rows += [f"{case.name}.tflite,{device}," for device in suited]
+            written += 1
+    table = folder / _TABLE_NAME
+    if table.exists():
+        return Calibration(notes=(f"Wrote {written} models to {folder}, and kept {table}.",))
+    write_file(table, ["\n".join([*rows, ""]).encode()])
+    return Calibration(notes=(f"Wrote {written} models to {folder}. Put their times in {table}.",))
