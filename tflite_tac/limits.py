@@ -7,6 +7,7 @@ MAX_RANK = 32
 MAX_TENSOR_ELEMENTS = 2**48
 MAX_SUBGRAPH_NESTING = 64
 MAX_FOLDED_BYTES = 256 * 2**20
+MAX_OPS_PER_REWRITE = 1024
 
 
 def read_budget(file_bytes: int) -> int:

@@ -2,11 +2,12 @@
 
 from typing import Unpack
 
-from tflite_tac.commands.options import PlanningOptions, given, planning_from
-from tflite_tac.commands.planned import plan_file, with_warnings
+from tflite_tac.commands.options import Planning, PlanningOptions, given, planning_from
+from tflite_tac.commands.planned import Planned, advised, plan_file, with_warnings
 from tflite_tac.commands.stored_plan import read_stored
 from tflite_tac.placement.blockers import blockers
 from tflite_tac.placement.forecast import forecast
+from tflite_tac.placement.pins import Pins
 from tflite_tac.report.build import build_report
 from tflite_tac.report.model import Report
 from tflite_tac.serde import runtime_metadata
@@ -26,10 +27,14 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
         target, plan = stored.found
         stock = forecast(file.model, target)
         name = file.source.file_name
-        return build_report(
+        report = build_report(
             stock, plan, blockers(stock), name=name, stored_plan="current", stored=True
         )
-    report = plan_file(file, planning, stored).report
+        if stored.has_stand_ins:
+            return report
+        no_pins: Pins = [{} for _ in file.model.subgraphs]
+        return advised(Planned(stock, plan, report), Planning(target), no_pins).report
+    report = plan_file(file, planning, stored, advise=True).report
     if stored.state == "stale":
         return with_warnings(report, f"the stored plan is stale ({stored.problem}); annotate again")
     return report

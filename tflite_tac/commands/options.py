@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from tflite_tac.errors import UsageError, suggestion
@@ -10,6 +10,7 @@ from tflite_tac.hardware.registry import DEFAULT_PROFILE
 from tflite_tac.hardware.target import DEFAULT_DEVICES, Devices, Target, resolve_target
 from tflite_tac.placement.pins import Filters
 from tflite_tac.placement.plan import STRATEGIES
+from tflite_tac.rewrites.options import RewriteOptions
 
 Texts = str | Sequence[str]
 PinList = str | Sequence[str] | Mapping[str, str]
@@ -40,17 +41,13 @@ class Planning:
 
     target: Target
     strategy: str = STRATEGIES[0]
-    filters: Filters = Filters()  # noqa: RUF009 (it is frozen)
-    rewrite: bool = False
-    allow_lossy: bool = False
-    rule: tuple[str, ...] = ()
-    skip_rule: tuple[str, ...] = ()
-    static_shapes: bool = False
+    filters: Filters = field(default_factory=Filters)
+    rewriting: RewriteOptions = field(default_factory=RewriteOptions)
     warnings: tuple[str, ...] = ()
 
     @property
     def changes_graph(self) -> bool:
-        return self.rewrite or bool(self.rule)
+        return self.rewriting.rewrite or bool(self.rewriting.rule)
 
 
 def given(options: PlanningOptions) -> dict[str, Any]:
@@ -76,11 +73,13 @@ def planning_from(options: PlanningOptions) -> Planning:
         target,
         strategy,
         Filters(*(_texts(values, name) for name in Filters.__annotations__)),
-        bool(values.get("rewrite")),
-        bool(values.get("allow_lossy")),
-        _texts(values, "rule"),
-        _texts(values, "skip_rule"),
-        bool(values.get("static_shapes")),
+        RewriteOptions(
+            bool(values.get("rewrite")),
+            bool(values.get("allow_lossy")),
+            _texts(values, "rule"),
+            _texts(values, "skip_rule"),
+            bool(values.get("static_shapes")),
+        ),
         tuple(_warnings(values, target)),
     )
 

@@ -6,8 +6,8 @@ from tflite_tac.commands.options import Planning
 from tflite_tac.commands.stored_plan import Stored, read_stored
 from tflite_tac.placement.blockers import blockers
 from tflite_tac.placement.forecast import Forecast, forecast
-from tflite_tac.placement.pins import resolve_pins
-from tflite_tac.placement.plan import Plan, plan
+from tflite_tac.placement.pins import Pins, resolve_pins
+from tflite_tac.placement.plan import Plan, check_pins, plan
 from tflite_tac.report.build import build_report
 from tflite_tac.report.model import Report
 from tflite_tac.serde.reader import ModelFile
@@ -21,21 +21,53 @@ class Planned:
     report: Report
 
 
-def plan_file(file: ModelFile, planning: Planning, stored: Stored | None = None) -> Planned:
-    """Compute a plan, whatever the file holds already."""
-    stored = stored or read_stored(file.model)
+def plan_file(
+    file: ModelFile, planning: Planning, stored: Stored | None = None, *, advise: bool = False
+) -> Planned:
+    """Compute a plan, whatever the file holds already.
+
+    With `advise`, or after a rewrite, the report also says what further flags would gain.
+    """
+    state = (stored or read_stored(file.model)).state
     pinned = resolve_pins(file.model, planning.target, planning.filters)
+    warnings = [*planning.warnings, *pinned.warnings]
+
+    def finish(stock: Forecast, chosen: Plan) -> Planned:
+        name = file.source.file_name
+        report = build_report(
+            stock, chosen, blockers(stock), name=name, stored_plan=state, warnings=warnings
+        )
+        return Planned(stock, chosen, report)
+
     stock = forecast(file.model, planning.target)
-    chosen = plan(stock, planning.strategy, pinned.pins)
-    report = build_report(
-        stock,
-        chosen,
-        blockers(stock),
-        name=file.source.file_name,
-        stored_plan=stored.state,
-        warnings=[*planning.warnings, *pinned.warnings],
-    )
-    return Planned(stock, chosen, report)
+    if not planning.changes_graph:
+        planned = finish(stock, plan(stock, planning.strategy, pinned.pins))
+        return advised(planned, planning, pinned.pins) if advise else planned
+
+    # The rules take as long to import as a small model takes to plan.
+    from tflite_tac.commands.rewriting import with_rewrites
+    from tflite_tac.rewrites.candidate import Candidate
+    from tflite_tac.rewrites.driver import rewrite
+
+    before = Candidate.unchanged(stock, planning.strategy, pinned.pins)
+    rewritten = rewrite(before, planning.rewriting)
+    after = rewritten.candidate
+    warnings += rewritten.warnings
+    check_pins(after.forecast, after.pins)
+    lossy = any(step.lossy for step in after.steps)
+    planned = finish(after.forecast, replace(after.plan, lossy=lossy))
+    planned = replace(planned, report=with_rewrites(planned.report, before, after))
+    return advised(planned, planning, after.pins) if planning.rewriting.rewrite else planned
+
+
+def advised(planned: Planned, planning: Planning, pins: Pins) -> Planned:
+    if not (planned.report.blockers or planned.report.hazards):
+        return planned
+    from tflite_tac.commands.rewriting import with_advice
+    from tflite_tac.rewrites.candidate import Candidate
+
+    now = Candidate.unchanged(planned.forecast, planning.strategy, pins)
+    return replace(planned, report=with_advice(planned.report, now, planning.rewriting))
 
 
 def with_warnings(report: Report, *warnings: str) -> Report:

@@ -50,8 +50,7 @@ def _runtime_metadata(forecast: Forecast, plan: Plan) -> rm.RuntimeMetadata:
 def _provenance(model: Model, plan: Plan, planning: Planning) -> dict[str, Any]:
     """It holds enough to show the plan where the user's profile and hardware are not at hand."""
     target, profile = planning.target, planning.target.profile
-    flags = ("rewrite", "allow_lossy", "rule", "skip_rule", "static_shapes")
-    optional = {name: getattr(planning, name) for name in flags} | vars(planning.filters)
+    optional = vars(planning.rewriting) | vars(planning.filters)
     provenance = {
         "format": FORMAT,
         "profile": profile.name,
@@ -61,6 +60,8 @@ def _provenance(model: Model, plan: Plan, planning: Planning) -> dict[str, Any]:
         "slack": plan.slack,
         "fingerprint": fingerprint(model),
     }
+    if plan.lossy or was_lossy(model):
+        provenance["lossy"] = True
     if not profile.is_built_in:
         # These two may hold a path or a date.
         private = ("extends", "calibration")
@@ -69,6 +70,14 @@ def _provenance(model: Model, plan: Plan, planning: Planning) -> dict[str, Any]:
     if own := [device for device in target.devices if device not in profile.devices.values()]:
         provenance["hardware"] = {device.name: _describe(device) for device in own}
     return provenance
+
+
+def was_lossy(model: Model) -> bool:
+    """Whether a lossy rule has ever been applied. Rewrites are never undone, so the mark stays."""
+    try:
+        return dict(json.loads(model.find_metadata(PROVENANCE) or b"{}")).get("lossy") is True
+    except (ValueError, TypeError, RecursionError):
+        return False
 
 
 def _describe(device: Device) -> dict[str, Any]:
@@ -89,6 +98,12 @@ class Stored:
     problem: str = ""
     """Why it is stale."""
     found: tuple[Target, Plan] | None = None
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether some device knows only the stored ops, so no rewrite can be tried on it."""
+        devices = self.found[0].devices if self.found else ()
+        return any(isinstance(device.support, _StoredSupport) for device in devices)
 
 
 def read_stored(model: Model) -> Stored:

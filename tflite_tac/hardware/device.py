@@ -85,7 +85,7 @@ class Device:
     startup: float = 0.0
     max_partitions: int | None = None
     rewrites: tuple[str, ...] | None = ()
-    """The names of the rules to try for it; None for the rules that list its name."""
+    """The names of the rules to try for it; None for all of them."""
     refused_ops: frozenset[str] = frozenset()
     supported_ops: frozenset[str] | None = None
     """Op types or custom codes, upper-cased; None for no such list."""

@@ -46,6 +46,8 @@ def as_device(hardware: Any, profile: Profile, name: str = "") -> Device:
     if limit is not None and (not isinstance(limit, int) or limit < 0):
         raise UsageError(f"hardware {plugin.name}: max_partitions is {limit!r}, not a count")
     rewrites = getattr(hardware, "rewrites", Hardware.rewrites)
+    if rewrites is not None:
+        rewrites = (rewrites,) if isinstance(rewrites, str) else tuple(rewrites)
     usual = profile.devices[CPU] if plugin.name == CPU else profile
     return Device(
         name=plugin.name,
@@ -55,7 +57,7 @@ def as_device(hardware: Any, profile: Profile, name: str = "") -> Device:
         download=plugin.transfer("download_cost", usual.download),
         startup=plugin.checked(getattr(hardware, "startup_cost", 0.0), "startup_cost"),
         max_partitions=limit or None,
-        rewrites=(rewrites,) if isinstance(rewrites, str) else tuple(rewrites),
+        rewrites=rewrites,
         prices_refused_ops=False,
     )
 

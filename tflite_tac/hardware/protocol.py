@@ -83,8 +83,8 @@ class Hardware:
     """Paid once by each subgraph that uses the device."""
     max_partitions: int | None = None
     """How many partitions per subgraph its runtime keeps; None for all of them."""
-    rewrites: Sequence[str] = ()
-    """The names of the rewrite rules to try for it."""
+    rewrites: Sequence[str] | None = None
+    """The names of the rules that `--rewrite` may try for it; None for all of them."""
 
     def refusals(self, op: OpView) -> Sequence[str]:
         """Every reason why the device can't run the op; none if it can."""

@@ -1,10 +1,10 @@
 """Which refused ops keep which supported ones off the first device, and at what cost."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tflite_tac.placement.delegation import Offer
 from tflite_tac.placement.forecast import Forecast
+from tflite_tac.placement.partitions import connected
 from tflite_tac.placement.problem import move
 from tflite_tac.placement.table import CostTable
 
@@ -60,7 +60,7 @@ def _outwards(subgraph: int, table: CostTable, offer: Offer) -> list[Blocker]:
                 continue
             earlier, later = offer.groups[index - 1 : index], offer.groups[index + 1 : index + 2]
             feeding = {p for group in later for op in group for p in table.predecessors[op]}
-            clusters = list(_clusters(table, ops))
+            clusters = list(connected(table.predecessors, ops))
             # Side by side between two supported subsets, they only strand anything together.
             joint = [c for c in clusters if beyond and earlier and not feeding.isdisjoint(c)]
             joint = joint or (clusters if beyond else [])
@@ -71,23 +71,3 @@ def _outwards(subgraph: int, table: CostTable, offer: Offer) -> list[Blocker]:
     if found and unclaimed:
         found[-1].stranded = sorted(found[-1].stranded + unclaimed)
     return found
-
-
-def _clusters(table: CostTable, ops: list[int]) -> Iterator[list[int]]:
-    """The connected parts of these ops."""
-    neighbours: dict[int, list[int]] = {op: [] for op in ops}
-    for op in ops:
-        for before in table.predecessors[op]:
-            if before in neighbours:
-                neighbours[op].append(before)
-                neighbours[before].append(op)
-    seen = set()
-    for op in ops:
-        if op not in seen:
-            seen.add(op)
-            cluster = [op]
-            for member in cluster:
-                new = set(neighbours[member]) - seen
-                seen |= new
-                cluster += new
-            yield sorted(cluster)

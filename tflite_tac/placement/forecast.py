@@ -51,6 +51,27 @@ class Forecast:
             ]
         return found
 
+    @cached_property
+    def barred(self) -> dict[tuple[int, int, int], Hazard]:
+        """By subgraph, device and op: why a plan must not use a device that accepts the op."""
+        causes = [(p.subgraph, device, p.barred_ops, p.hazard) for device, p in self.problems]
+        causes += [(h.subgraph, h.device, frozenset(h.ops), h.hazard) for h in self.hazards]
+        return {
+            (subgraph, device, op): hazard
+            for subgraph, device, ops, hazard in causes
+            if device != self.target.cpu
+            for op in ops
+        }
+
+    @cached_property
+    def usable(self) -> list[list[list[bool]]]:
+        """By subgraph, device and op: whether it is accepted there, and safe."""
+        devices = range(len(self.target.devices))
+        usable = [[table.accepted(device) for device in devices] for table in self.tables]
+        for subgraph, device, op in self.barred:
+            usable[subgraph][device][op] = False
+        return usable
+
     @property
     def loads(self) -> bool | None:
         """None when that depends on the app."""

@@ -1,6 +1,6 @@
 """Group ops into runs of one kind, the way the runtime does."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
@@ -44,6 +44,26 @@ def subsets(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list
                     heappush(ready[kinds[successor]], successor)
         groups.append(group)
     return groups
+
+
+def connected(predecessors: Sequence[Sequence[int]], ops: Collection[int]) -> Iterator[list[int]]:
+    """The connected parts of these ops."""
+    neighbours: dict[int, list[int]] = {op: [] for op in ops}
+    for op in ops:
+        for before in predecessors[op]:
+            if before in neighbours:
+                neighbours[op].append(before)
+                neighbours[before].append(op)
+    seen = set()
+    for op in ops:
+        if op not in seen:
+            seen.add(op)
+            cluster = [op]
+            for member in cluster:
+                new = set(neighbours[member]) - seen
+                seen |= new
+                cluster += new
+            yield sorted(cluster)
 
 
 def partitions(

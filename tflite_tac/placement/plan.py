@@ -19,15 +19,16 @@ class Plan:
     strategy: str
     slack: float | None
     """How much cheaper the best plan may be: 0 if this is proven best, None if nobody looked."""
+    lossy: bool = False
+    """Whether it is for a graph that a lossy rule has just changed."""
 
 
 def plan(forecast: Forecast, strategy: str, pins: Pins) -> Plan:
     """It obeys pins, and puts no op where it is refused or known to go wrong."""
+    check_pins(forecast, pins)
     assignments, slack = [], 0.0
-    barred = _barred(forecast)
     for index, table in enumerate(forecast.tables):
-        takes = _usable(table, barred.get(index, {}))
-        _check_pins(forecast, index, takes, pins[index], barred.get(index, {}))
+        takes = forecast.usable[index]
         if strategy == "greedy":
             assignment = delegate(table, forecast.target, takes, pins[index]).assignment
         else:
@@ -43,24 +44,6 @@ def plan(forecast: Forecast, strategy: str, pins: Pins) -> Plan:
     return Plan(assignments, strategy, None if strategy == "greedy" else slack)
 
 
-def _barred(forecast: Forecast) -> dict[int, dict[tuple[int, int], str]]:
-    """By subgraph, then device and op: why an op that is accepted there must not go there."""
-    barred: dict[int, dict[tuple[int, int], str]] = {}
-    causes = [(p.subgraph, device, p.barred_ops, p.hazard) for device, p in forecast.problems]
-    causes += [(h.subgraph, h.device, frozenset(h.ops), h.hazard) for h in forecast.hazards]
-    for subgraph, device, ops, hazard in causes:
-        if device != forecast.target.cpu:
-            barred.setdefault(subgraph, {}).update({(device, op): hazard.message for op in ops})
-    return barred
-
-
-def _usable(table: CostTable, barred: dict[tuple[int, int], str]) -> list[list[bool]]:
-    takes = [table.accepted(device) for device in range(len(table.verdicts))]
-    for device, op in barred:
-        takes[device][op] = False
-    return takes
-
-
 def _choices(table: CostTable, takes: list[list[bool]], pins: dict[int, int]) -> list[list[int]]:
     choices = [[d for d, usable in enumerate(row) if usable] for row in zip(*takes, strict=True)]
     for op in table.problem.idle:
@@ -70,22 +53,25 @@ def _choices(table: CostTable, takes: list[list[bool]], pins: dict[int, int]) ->
     return choices
 
 
-def _check_pins(
-    forecast: Forecast,
-    subgraph: int,
-    takes: list[list[bool]],
-    pins: dict[int, int],
-    barred: dict[tuple[int, int], str],
-) -> None:
+def check_pins(forecast: Forecast, pins: Pins) -> None:
+    """Raise UsageError, with the reason, for a pin that can't be obeyed."""
+    broken = sorted(
+        (subgraph, position, device)
+        for subgraph, pinned in enumerate(pins)
+        for position, device in pinned.items()
+        if not forecast.usable[subgraph][device][position]
+    )
+    if not broken:
+        return
+    subgraph, position, device = broken[0]
     table = forecast.tables[subgraph]
-    broken = sorted((op, device) for op, device in pins.items() if not takes[device][op])
-    if broken:
-        position, device = broken[0]
-        op, refusals = table.subgraph.ops[position], table.verdicts[device][position].refusals
-        reason = f"refuses it: {'; '.join(refusals)}" if refusals else ""
-        reason = reason or f"would go wrong: {barred[device, position]}"
-        others = f" (and {len(broken) - 1} more ops)" if len(broken) > 1 else ""
-        raise UsageError(
-            f"op {position} of subgraph {subgraph} ({op.label} {op.name[-80:]!r}) is pinned to "
-            f"{forecast.target.names[device]}, which {reason}{others}"
-        )
+    if refusals := table.verdicts[device][position].refusals:
+        reason = f"refuses it: {'; '.join(refusals)}"
+    else:
+        reason = f"would go wrong: {forecast.barred[subgraph, device, position].message}"
+    op = table.subgraph.ops[position]
+    others = f" (and so for {len(broken) - 1} more)" if len(broken) > 1 else ""
+    raise UsageError(
+        f"op {position} of subgraph {subgraph} ({op.label} {op.name[-80:]!r}) is pinned to "
+        f"{forecast.target.names[device]}, which {reason}{others}"
+    )

@@ -1,0 +1,99 @@
+"""What rewriting must leave alone in a subgraph."""
+
+from dataclasses import dataclass
+
+from tflite_tac.graph import Model, Op, Subgraph, Tensor
+from tflite_tac.graph.facts import has_side_effects, unknown_parts
+
+_RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
+# These may rightly give a fixed shape, or a scalar, from a resizable input.
+_SHAPE_SETTING = {
+    *("RESHAPE", "SQUEEZE", "SHAPE", "RANK", "SLICE", "STRIDED_SLICE", "GATHER", "GATHER_ND"),
+    *("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"),
+    *("ARG_MAX", "ARG_MIN", "TOPK_V2", "UNPACK", "SPLIT_V", "BROADCAST_TO", "FILL", "WHILE", "IF"),
+    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "READ_VARIABLE", "HASHTABLE_SIZE"),
+}
+
+
+@dataclass(frozen=True)
+class Constraints:
+    frozen: set[int]
+    """Ops that no rule may replace."""
+    anchored: set[int]
+    """Ops that stay, or whose replacements do, even if nothing reads their outputs."""
+    must_be_written: set[Tensor]
+    """Tensors that must remain the output of some op."""
+
+
+def is_pure(op: Op) -> bool:
+    """Whether its outputs depend on its inputs alone, and it does nothing else."""
+    return not (
+        op.type == "CUSTOM"
+        or op.type in _RANDOM
+        or not op.outputs
+        or op.called_subgraphs
+        or has_side_effects(op)
+        or unknown_parts(op)
+        or any(tensor.is_variable or tensor.has_unknown_fields for tensor in op.tensors)
+    )
+
+
+def constraints(model: Model, index: int) -> Constraints:
+    subgraph = model.subgraphs[index]
+    every = set(range(len(subgraph.ops)))
+    if not _is_single_assignment(subgraph):
+        return Constraints(every, every, set())
+    written = set(subgraph.outputs)
+    for signature in model.signatures:
+        if signature.subgraph == index:
+            written.update(tensor for _, tensor in signature.outputs)
+    impure = {position for position, op in enumerate(subgraph.ops) if not is_pure(op)}
+    ordered = {position for edge in subgraph.control_edges or () for position in edge} & every
+    unread = set()
+    for position, op in enumerate(subgraph.ops):
+        if op.has_unknown_fields:
+            written.update(op.present_inputs)
+        if position in ordered:
+            written.update(op.outputs)
+        if not any(tensor in subgraph.readers or tensor in written for tensor in op.outputs):
+            unread.add(position)
+    frozen = impure | unread | _with_doubtful_shapes(subgraph)
+    return Constraints(frozen, impure | ordered | unread, written)
+
+
+def _is_single_assignment(subgraph: Subgraph) -> bool:
+    """Whether each tensor is written once at most, and before it is read."""
+    seen = set(subgraph.inputs)
+    for op in subgraph.ops:
+        seen.update(op.present_inputs)
+        for tensor in op.outputs:
+            if tensor in seen or tensor.is_constant:
+                return False
+            seen.add(tensor)
+    return not any(tensor.is_constant for tensor in subgraph.inputs)
+
+
+def _with_doubtful_shapes(subgraph: Subgraph) -> set[int]:
+    """Ops whose stored shapes may not be the real ones, and all that come after them.
+
+    Some writers mark only a model's inputs as resizable, or leave inner shapes for the runtime
+    to work out. A rule would freeze such a shape into a constant.
+    """
+    doubtful: set[Tensor | None] = set()
+    found = set()
+    for position, op in enumerate(subgraph.ops):
+        if not doubtful.isdisjoint(op.inputs) or _hides_shape(op):
+            found.add(position)
+            doubtful.update(op.outputs)
+    return found
+
+
+def _hides_shape(op: Op) -> bool:
+    source = op.input(0)
+    if source is None or op.type in _SHAPE_SETTING:
+        return False
+    return any(
+        (source.is_resizable and not output.is_resizable)
+        or (source.rank and not output.rank and output.dtype != "RESOURCE")
+        for output in op.outputs
+    )

@@ -1,0 +1,60 @@
+"""Which rules a run may use, from the hardware's lists and the user's flags."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import tflite_tac.rewrites.rules  # noqa: F401 (it declares them)
+from tflite_tac.errors import UsageError, suggestion
+from tflite_tac.hardware.target import Target
+from tflite_tac.rewrites.rule import RULES, Rule
+
+
+class RuleIndex:
+    """Some rules, by the op type that they look at."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.rules = list(rules)
+        self.for_type = cache(self._for_type)
+
+    def _for_type(self, op_type: str) -> list[Rule]:
+        return [rule for rule in self.rules if op_type in rule.op_types or not rule.op_types]
+
+
+@dataclass(frozen=True)
+class Selection:
+    forced: RuleIndex
+    tidy: RuleIndex
+    by_device: dict[int, RuleIndex]
+    """For each accelerator ahead of the CPU; or for the CPU, if it is listed first."""
+    allow_lossy: bool
+
+
+def select_rules(
+    target: Target, forced: Sequence[str], skipped: Sequence[str], allow_lossy: bool
+) -> Selection:
+    wanted, unwanted = _named(forced, "--rule"), _named(skipped, "--skip-rule")
+    for rule in wanted:
+        if rule in unwanted:
+            raise UsageError(f"rule {rule.name} is given to both --rule and --skip-rule")
+        if rule.lossy and not allow_lossy:
+            raise UsageError(f"rule {rule.name} changes results, so it needs --allow-lossy")
+    usable = [r for r in RULES.values() if r not in unwanted and (allow_lossy or not r.lossy)]
+    by_device = {}
+    for index, device in enumerate(target.devices[: max(target.cpu, 1)]):
+        own = device.rewrites
+        listed = usable if own is None else _named(own, f"the rewrites of {device.name}")
+        by_device[index] = RuleIndex(r for r in usable if r in listed and not r.tidy)
+    tidy = RuleIndex(rule for rule in usable if rule.tidy)
+    return Selection(RuleIndex(wanted), tidy, by_device, allow_lossy)
+
+
+def _named(names: Sequence[str], where: str) -> list[Rule]:
+    found = []
+    for text in names:
+        for name in text.lower().replace("_", "-").replace(",", " ").split():
+            if name not in RULES:
+                hint = suggestion(name, RULES) or f"; the rules are {', '.join(sorted(RULES))}"
+                raise UsageError(f"{where}: unknown rule {name!r}{hint}")
+            found.append(RULES[name])
+    return found

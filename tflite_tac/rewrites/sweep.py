@@ -1,0 +1,92 @@
+"""One pass over a subgraph, in running order, that gives each op its turn."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+from tflite_tac.graph import Op, Subgraph, Tensor
+from tflite_tac.placement.forecast import Forecast
+from tflite_tac.rewrites.constraints import constraints
+from tflite_tac.rewrites.mender import NO_TROUBLE, Mender, Outcome, trouble_of
+from tflite_tac.rewrites.proposal import Proposal, with_tensors
+from tflite_tac.rewrites.selection import Selection
+
+
+@dataclass(frozen=True)
+class Swept:
+    subgraph: Subgraph
+    sources: list[int]
+    """For each op, the position of the old op that it stands for."""
+    applied: dict[int, list[Proposal]]
+    """By old position."""
+
+
+class Sweeper:
+    """Rules only ever give a tensor a new, equal definition, so any subset of them is sound."""
+
+    def __init__(self, forecast: Forecast, index: int, rules: Selection) -> None:
+        table = forecast.tables[index]
+        self.subgraph = table.subgraph
+        self.limits = constraints(forecast.model, index)
+        self.mender = Mender(self.subgraph.name, forecast.target, rules, self.limits)
+        stopping = {op for _, p in forecast.problems if p.subgraph == index for op in p.ops}
+        self.troubled: set[int] = set()
+        for device in rules.by_device:
+            for position, verdict in enumerate(table.verdicts[device]):
+                op = self.subgraph.ops[position]
+                hazardous = bool(verdict.hazards) or position in stopping
+                trouble = trouble_of(op, bool(verdict.refusals), hazardous)
+                self.mender.troubles[op, device] = trouble
+                if trouble != NO_TROUBLE:
+                    self.troubled.add(position)
+        # The runtime runs such a body as one kernel, and never looks at its ops.
+        self._is_kernel = table.caller is not None
+
+    def sweep(self, spared: Container[int], forcing: bool = False) -> Swept:
+        """With `forcing`, apply the forced rules and clean up after them, and do nothing else."""
+        ops: list[tuple[int, Op]] = []
+        applied: dict[int, list[Proposal]] = {}
+        aliases: dict[Tensor, Tensor] = {}
+        touched: set[Tensor | None] = set()
+        self.mender.producers.clear()
+        for position, old in enumerate(self.subgraph.ops):
+            op = with_tensors(old, aliases)
+            if position in spared or position in self.limits.frozen or self._is_kernel:
+                outcome = Outcome([op])
+            else:
+                tidy = not forcing or not touched.isdisjoint(old.inputs)
+                outcome = self.mender.settle(op, force=forcing, tidy=tidy, mend=not forcing)
+            if outcome.applied:
+                applied[position] = outcome.applied
+                aliases |= outcome.aliases
+                touched.update(old.outputs)
+            for new in outcome.ops:
+                ops.append((position, new))
+                if position not in self.limits.frozen:
+                    self.mender.producers.update(dict.fromkeys(new.outputs, new))
+        if not applied:
+            return Swept(self.subgraph, list(range(len(ops))), {})
+        return self._assemble(self._live(ops), applied)
+
+    def _live(self, ops: list[tuple[int, Op]]) -> list[tuple[int, Op]]:
+        needed: set[Tensor | None] = {*self.limits.must_be_written}
+        live = []
+        for position, op in reversed(ops):
+            if position in self.limits.anchored or not needed.isdisjoint(op.outputs):
+                needed.update(op.inputs)
+                live.append((position, op))
+        return live[::-1]
+
+    def _assemble(self, ops: list[tuple[int, Op]], applied: dict[int, list[Proposal]]) -> Swept:
+        edges = self.subgraph.control_edges
+        if edges:
+            moved: dict[int, list[int]] = {}
+            for new, (old, _) in enumerate(ops):
+                moved.setdefault(old, []).append(new)
+            edges = tuple(
+                (first, second)
+                for before, after in edges
+                for first in moved.get(before, ())
+                for second in moved.get(after, ())
+            )
+        subgraph = replace(self.subgraph, ops=tuple(op for _, op in ops), control_edges=edges)
+        return Swept(subgraph, [position for position, _ in ops], applied)
