@@ -1,0 +1,34 @@
+# Each target makes the virtual environment that it needs, in .venv.
+PYTHON ?= python3
+FLATC ?= flatc
+BIN := .venv/bin
+
+.PHONY: demo test lint generate
+
+demo: .venv/.core
+	@mkdir -p build
+	$(BIN)/tflite-tac annotate examples/demo.tflite -o build/demo.tflite
+
+test: .venv/.test
+	$(BIN)/pytest -q -n auto $(PYTEST_ARGS)
+
+lint: .venv/.test .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Only for maintainers: all that this writes is committed.
+generate: .venv/.core
+	$(FLATC) --python --gen-onefile -o tflite_tac/generated schema/runtime_metadata.fbs
+	$(BIN)/python examples/make_demo_model.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e .
+	@touch $@
+
+.venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[$*]'
+	@touch $@
