@@ -19,6 +19,10 @@ CONTRADICTION = 2.0
 _MAX_CONTRADICTING = 0.2
 
 
+class UnfitTimings(UsageError):
+    """The timings are too few, or no rates can explain them."""
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """A model's time, and its estimate by a fit that did not use it."""
@@ -57,11 +61,11 @@ class DeviceFit:
 def fit_device(
     device: str, hardware: str, samples: Sequence[Sample], prior: Mapping[Rate, float]
 ) -> DeviceFit:
-    """Raises UsageError if the timings are too few, or if no rates can explain them."""
+    """Raises UnfitTimings rather than return constants that mean nothing."""
     if len(samples) < MIN_MODELS:
-        raise UsageError(
-            f"too few timings for {device}: {len(samples)} different models count, and a fit "
-            f"needs {MIN_MODELS}; `calibrate --write-suite DIR` gives more to time"
+        raise UnfitTimings(
+            f"the {device} timings are too few: a fit needs {MIN_MODELS} different models, "
+            f"and has {len(samples)}"
         )
     _refuse_inversions(device, samples, list(prior))
     estimates = held_out_estimates(samples, prior)
@@ -69,10 +73,10 @@ def fit_device(
     found = DeviceFit(device, hardware, fit(samples, prior), tuple(held_out))
     if (typical := statistics.median(case.factor for case in held_out)) > CONTRADICTION:
         worst = found.worst
-        raise UsageError(
+        raise UnfitTimings(
             f"the {device} timings contradict each other: fitted to the rest, a typical one is "
             f"missed {typical:.1f}-fold. {worst.model} took {milliseconds(worst.measured_us)}, "
-            f"where the rest imply {milliseconds(worst.estimated_us)}; check units and row order"
+            f"where the rest imply {milliseconds(worst.estimated_us)}"
         )
     return found
 
@@ -96,8 +100,8 @@ def _refuse_inversions(device: str, samples: Sequence[Sample], keys: Sequence[Ra
     odd = min(len({pair[side] for pair in pairs}) for side in (1, 2))
     if odd >= _MAX_CONTRADICTING * len(samples):
         large, small = (samples[index] for index in max(pairs)[1:])
-        raise UsageError(
+        raise UnfitTimings(
             f"the {device} timings contradict each other: {large.name} does at least as much "
             f"work of every kind as {small.name}, yet took {milliseconds(large.measured_us)} "
-            f"against {milliseconds(small.measured_us)}; check units and row order"
+            f"against {milliseconds(small.measured_us)}"
         )

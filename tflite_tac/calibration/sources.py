@@ -21,7 +21,7 @@ from tflite_tac.serde.reader import read_model
 
 GPU = "GPU"
 
-_LOAD_LIMIT_S = 25.0
+_MIN_LOAD_LIMIT_S = 25.0
 _CALL_LIMIT_S = 20.0
 
 
@@ -35,10 +35,14 @@ class Timed:
 
 @dataclass
 class Evidence:
+    advice: str
+    """What to try if these timings can't be fitted."""
     timed: dict[str, list[Timed]] = field(default_factory=dict)
     hardware: dict[str, str] = field(default_factory=dict)
     """Both are by device."""
     notes: list[str] = field(default_factory=list)
+    optional: Collection[str] = ()
+    """Devices that nobody asked for by name. A failed fit of one must not cost the others'."""
 
 
 def time_suite(
@@ -49,7 +53,8 @@ def time_suite(
         raise UsageError(
             f"{min(others)} can't be timed on this machine; time it elsewhere and pass --timings"
         )
-    evidence = Evidence()
+    advice = "try again on an idle machine, or with more --seconds"
+    evidence = Evidence(advice, optional=() if devices else (GPU,))
     if devices is None or CPU in devices:
         evidence.hardware[CPU] = f"{processor_name()} ({threads} thread{'s' * (threads > 1)})"
     if devices is None or GPU in devices:
@@ -64,7 +69,7 @@ def time_suite(
                 if device == CPU or case.suits_gpu
             }
             report = partial(progress, f"Loading models on the {device}")
-            loaded, failures = load_each(loaders, _LOAD_LIMIT_S, report)
+            loaded, failures = load_each(loaders, max(seconds, _MIN_LOAD_LIMIT_S), report)
             times = fastest_runs_us(loaded, seconds, partial(progress, f"Timing the {device}"))
         evidence.timed[device] = [
             Timed(case.name, case.model, times[case.name]) for case in cases if case.name in times
@@ -117,7 +122,8 @@ def read_table(
             hint = suggestion(timing.device, known_devices) or f"; use {', '.join(known_devices)}"
             raise UsageError(f"{path}: line {timing.line}: unknown device {timing.device!r}{hint}")
         repeats.setdefault((timing.device, _find(timing, path, cases)), []).append(timing)
-    evidence = Evidence({device: [] for device in devices or ()})
+    advice = "check the units and the order of the rows, or time the models of --write-suite"
+    evidence = Evidence(advice, {device: [] for device in devices or ()})
     for (device, source), same in repeats.items():
         model = source.model if isinstance(source, Case) else partial(_read, source)
         evidence.timed.setdefault(device, []).append(Timed(source.name, model, _agreed(same, path)))

@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tflite_tac.calibration.numerals import Numerals
@@ -22,11 +22,13 @@ _TIME_WORDS = ("latency", "time", "timing", "duration", "inference", "avg", "ave
 _UNITS_US = {
     **dict.fromkeys(("ms", "msec", "msecs", "millis", "millisecond", "milliseconds"), 1e3),
     **dict.fromkeys(("us", "μs", "usec", "usecs", "micros", "microsecond", "microseconds"), 1.0),
+    **dict.fromkeys(("ns", "nsec", "nanosecond", "nanoseconds"), 1e-3),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1e6),
 }
 _BLANKS = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "#n/a", "null", "none", "nan")
 _SUMMARY = re.compile(r"(grand |sub-? ?)?totals?|sum|average|mean|median", re.IGNORECASE)
 _TIME = re.compile(r"(?P<number>.*?) ?(?P<unit>[^\W\d_]*)", re.DOTALL)
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _MAX_US = 1e12
 
 _Row = tuple[int, list[str]]
@@ -79,6 +81,7 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
 
 def _clean(cell: str) -> str:
     """Without invisible characters, and without the marks that keep a cell text in Excel."""
+    cell = _COLOUR_CODE.sub("", cell)
     text = " ".join("".join(c for c in cell if unicodedata.category(c) != "Cf").split())
     return text[2:-1] if re.fullmatch(r'=".*"', text) else text.strip("'\x1a")
 
@@ -90,8 +93,16 @@ def _below_header(rows: list[_Row]) -> tuple[_Layout, list[_Row]] | None:
             if len(rivals := _time_columns(header)) > 1:
                 names = " and ".join(repr(header[column]) for column in rivals)
                 raise ValueError(f"line {line}: {names} could each be the time; keep one")
-            return layout, [row for row in rows[at + 1 :] if row[1] != header]
+            return _below_units(layout, [row for row in rows[at + 1 :] if row[1] != header])
     return None
+
+
+def _below_units(layout: _Layout, rows: list[_Row]) -> tuple[_Layout, list[_Row]]:
+    """The unit may stand in a row of its own."""
+    unit = "".join(_words(layout.cells(rows[0][1])[2])) if rows else ""
+    if unit in _UNITS_US:
+        return replace(layout, unit_us=_UNITS_US[unit]), rows[1:]
+    return layout, rows
 
 
 def _without_header(rows: list[_Row]) -> tuple[_Layout, list[_Row]] | None:
@@ -123,15 +134,18 @@ def _layout(header: list[str]) -> _Layout | None:
     if not times or device is None or model is None:
         return None
     units = [_UNITS_US[word] for word in _words(header[times[0]]) if word in _UNITS_US]
-    return _Layout(model, device, times[0], len(header), *units[:1])
+    width = max(at for at, heading in enumerate(header) if heading) + 1
+    return _Layout(model, device, times[0], width, *units[:1])
 
 
 def _time_columns(header: list[str]) -> list[int]:
-    """The columns that are most likely to hold the time. A heading with a unit is likelier."""
+    """The columns that pass the first test that any column passes."""
+    units = set(_UNITS_US)
     tests: list[Callable[[set[str]], object]] = [
         lambda words: words == {HEADER[2]},
-        lambda words: words & _UNITS_US.keys(),
+        lambda words: words & units and (words & set(_TIME_WORDS) or words <= units),
         lambda words: words & set(_TIME_WORDS),
+        lambda words: words & units,
     ]
     words = [set(_words(heading)) for heading in header]
     found = ([at for at, each in enumerate(words) if test(each)] for test in tests)
@@ -152,7 +166,7 @@ def _timings(layout: _Layout, rows: list[_Row], delimiter: str) -> list[Timing]:
             )
         if not model or not device:
             raise ValueError(f"line {line} names no {'device' if model else 'model'}")
-        entries.append((line, model, device.upper(), time))
+        entries.append((line, model, unicodedata.normalize("NFKC", device).upper(), time))
     numerals = Numerals([_split_unit(entry[3])[0] for entry in entries], delimiter)
     return [
         Timing(line, model, device, _microseconds(line, time, numerals, layout.unit_us))

@@ -1,14 +1,13 @@
 """The `calibrate` command."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import tflite_tac
 from tflite_tac.cli import console
-from tflite_tac.commands import calibrate as library
 from tflite_tac.errors import OutputError, UsageError
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
 
@@ -44,7 +43,7 @@ def calibrate(
         raise UsageError("give either -o FILE, to fit a profile, or --write-suite DIR")
     if output is not None:
         _check_output(output, timings)
-    result = library.calibrate(
+    result = tflite_tac.calibrate(
         devices=devices,
         threads=threads,
         seconds=seconds,
@@ -79,14 +78,13 @@ def _check_output(output: str, timings: Path | None) -> None:
 
 
 class _Progress:
-    """A line for each step of a stage: tenths on a terminal, and halves in a log."""
+    """A line for each quarter of a stage, which reads as well in a log as on a terminal."""
 
     def __init__(self) -> None:
-        self.steps = 10 if sys.stderr and sys.stderr.isatty() else 2
         self.shown: set[tuple[str, int]] = set()
 
     def __call__(self, stage: str, done: float) -> None:
-        step = int(done * self.steps)
+        step = int(done * 4)
         if (stage, step) not in self.shown:
             self.shown.add((stage, step))
-            console.note(f"{stage}: {step / self.steps:.0%}")
+            console.note(f"{stage}: {step / 4:.0%}")

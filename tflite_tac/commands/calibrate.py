@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tflite_tac.calibration.equations import constants_of, sample_of
-from tflite_tac.calibration.judge import DeviceFit, fit_device
+from tflite_tac.calibration.judge import DeviceFit, UnfitTimings, fit_device
 from tflite_tac.calibration.measure import Progress
 from tflite_tac.calibration.profile_text import fitted_settings, profile_text
 from tflite_tac.calibration.sources import GPU, Evidence, read_table, time_suite
@@ -77,10 +77,10 @@ def calibrate(
         if reference:
             evidence.hardware = {d: f"{reference}: {name}" for d, name in evidence.hardware.items()}
     fits = _fit_all(base, evidence)
-    if kept := [name for name in base.devices if name not in evidence.timed]:
+    if kept := [name for name in base.devices if all(f.device != name for f in fits)]:
         evidence.notes.append(
-            f"Not timed, and priced as in profile {base.name}: {', '.join(kept)}. "
-            "Comparisons with the timed devices may set one machine against another."
+            f"Not fitted, and priced as in profile {base.name}: {', '.join(kept)}. "
+            "Comparisons with the fitted devices may set one machine against another."
         )
     return Calibration(tuple(fits), tuple(evidence.notes), profile_text(base, fits))
 
@@ -113,24 +113,35 @@ def _check_options(
 def _fit_all(base: Profile, evidence: Evidence) -> list[DeviceFit]:
     """The CPU comes first, because it runs the ops that an accelerator leaves."""
     fits: list[DeviceFit] = []
-    profile = base
     for device in sorted(evidence.timed, key=lambda name: (name != CPU, name)):
-        prior = constants_of(base, device)
-        samples = [
-            sample_of(timed.name, timed.model(), timed.microseconds, profile, device)
-            for timed in evidence.timed[device]
-        ]
-        usable = [sample for sample in samples if any(prior[key] for key in sample.amounts)]
-        if idle := [sample.name for sample in samples if sample not in usable]:
-            evidence.notes.append(
-                f"Left out, since the {device} would run none of their ops: {', '.join(idle)}."
-            )
-        fits.append(fit_device(device, evidence.hardware[device], usable, prior))
-        slowdown = statistics.median(s.measured_us / s.estimate_us(prior) for s in usable)
-        evidence.notes += _doubts(fits[-1], slowdown, base)
         settings = merged(base.settings, fitted_settings(base, fits))
-        profile = profile_from(settings, base.name, base.name)
+        try:
+            fits.append(_fit(device, profile_from(settings, base.name, base.name), base, evidence))
+        except UnfitTimings as error:
+            if device not in evidence.optional:
+                raise UsageError(
+                    " ".join([f"{error}; {evidence.advice}.", *evidence.notes])
+                ) from error
+            evidence.notes.append(f"The {device} was not fitted, since {error}.")
     return fits
+
+
+def _fit(device: str, so_far: Profile, base: Profile, evidence: Evidence) -> DeviceFit:
+    prior, usable, idle = constants_of(base, device), [], []
+    for timed in evidence.timed[device]:
+        sample = sample_of(timed.name, timed.model(), timed.microseconds, so_far, device)
+        if any(prior[key] for key in sample.amounts):
+            usable.append(sample)
+        else:
+            idle.append(timed.name)
+    if idle:
+        evidence.notes.append(
+            f"Left out, since the {device} would run none of their ops: {', '.join(idle)}."
+        )
+    found = fit_device(device, evidence.hardware[device], usable, prior)
+    slowdown = statistics.median(s.measured_us / s.estimate_us(prior) for s in usable)
+    evidence.notes += _doubts(found, slowdown, base)
+    return found
 
 
 def _doubts(found: DeviceFit, slowdown: float, base: Profile) -> list[str]:

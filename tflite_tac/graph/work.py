@@ -34,7 +34,8 @@ class Work(NamedTuple):
 
 
 def work(op: Op) -> Work:
-    op_class, count = _COUNTERS.get(op.custom_code or op.type) or _UNKNOWN
+    name = f"CUSTOM:{op.custom_code}" if op.custom_code else op.type
+    op_class, count = _COUNTERS.get(name) or _UNKNOWN
     return count(op, op_class, op.outputs[0] if op.outputs else _NOTHING)
 
 
@@ -147,7 +148,8 @@ _Counter = Callable[[Op, str, Tensor], Work]
 _CLASSES: list[tuple[str, _Counter, str]] = [
     ("conv", _convolution, "CONV_2D"),
     ("conv", _filter, "CONV_3D STABLEHLO_CONVOLUTION"),
-    ("deconv", _transposed_filter, "TRANSPOSE_CONV CONV_3D_TRANSPOSE Convolution2DTransposeBias"),
+    ("deconv", _transposed_filter, "TRANSPOSE_CONV CONV_3D_TRANSPOSE"),
+    ("deconv", _transposed_filter, "CUSTOM:Convolution2DTransposeBias"),
     ("depthwise", _filter, "DEPTHWISE_CONV_2D"),
     ("matmul", _filter, "FULLY_CONNECTED"),
     ("matmul", _matmul, "BATCH_MATMUL STABLEHLO_DOT_GENERAL"),
@@ -157,7 +159,7 @@ _CLASSES: list[tuple[str, _Counter, str]] = [
         """LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN
         BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN""",
     ),
-    ("max_pool", _window, "MAX_POOL_2D MaxPoolingWithArgmax2D"),
+    ("max_pool", _window, "MAX_POOL_2D CUSTOM:MaxPoolingWithArgmax2D"),
     ("average_pool", _window, "AVERAGE_POOL_2D L2_POOL_2D"),
     (
         "elementwise",
@@ -190,7 +192,8 @@ _CLASSES: list[tuple[str, _Counter, str]] = [
     ),
     ("softmax", _written, "SOFTMAX LOG_SOFTMAX L2_NORMALIZATION"),
     ("reduce", _read, "MEAN SUM REDUCE_MAX REDUCE_MIN"),
-    ("resize", _written, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR MaxUnpooling2D Resampler"),
+    ("resize", _written, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"),
+    ("resize", _written, "CUSTOM:MaxUnpooling2D CUSTOM:Resampler"),
     ("convert", _converted, "QUANTIZE DEQUANTIZE CAST STABLEHLO_CONVERT"),
     ("reshape", _written, "RESHAPE SQUEEZE EXPAND_DIMS BITCAST STABLEHLO_RESHAPE"),
     (
@@ -225,11 +228,12 @@ _CLASSES: list[tuple[str, _Counter, str]] = [
         _sorted,
         "TOPK_V2 UNIQUE RFFT2D NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 STABLEHLO_SORT",
     ),
-    # A called subgraph is priced by itself, and DENSIFY does its work at load time.
+    ("convert", _idle, "DENSIFY"),  # It does its work at load time.
+    # A called subgraph is priced by itself.
     (
         "generic",
         _idle,
-        """IF WHILE CALL CALL_ONCE STABLEHLO_WHILE STABLEHLO_CASE STABLEHLO_COMPOSITE DENSIFY
+        """IF WHILE CALL CALL_ONCE STABLEHLO_WHILE STABLEHLO_CASE STABLEHLO_COMPOSITE
         SHAPE RANK BROADCAST_ARGS VAR_HANDLE HASHTABLE HASHTABLE_SIZE""",
     ),
 ]

@@ -1,0 +1,81 @@
+"""The `rates` table of a profile, and the costs that it gives."""
+
+import pytest
+
+import tflite_tac
+from tflite_tac.calibration.network import Network
+from tflite_tac.calibration.suite import suite
+from tflite_tac.hardware.profile import load_profile
+from tflite_tac.serde.new_model import model_bytes
+
+
+@pytest.fixture
+def profile(tmp_path):
+    def load(text):
+        (tmp_path / "mine.toml").write_text(text)
+        return load_profile(tmp_path / "mine.toml")
+
+    return load
+
+
+def conv(precision="float", channels=16):
+    net = Network(precision)
+    net.conv(net.source(1, 10, 10, 8), channels, 3)
+    return net.ops[0]
+
+
+def test_a_cost_is_overhead_plus_flops_plus_bytes(profile):
+    rates = "overhead = 3\nconv = 1000\nactivations = 100\nweights = 10"
+    cpu = profile(f"[hardware.CPU.rates]\n{rates}").devices["CPU"]
+    megaflops, activations_mb, weights_mb = 0.2304, 0.0096, 0.004608
+    assert cpu.cost(conv()) == pytest.approx(
+        3 + 1000 * megaflops + 100 * activations_mb + 10 * weights_mb
+    )
+
+
+def test_unused_vector_lanes_are_paid_for(profile):
+    cpu = profile("[hardware.CPU.rates]\nactivations = 0\nweights = 0").devices["CPU"]
+    assert cpu.cost(conv(channels=9)) == pytest.approx(cpu.cost(conv(channels=16)))
+
+
+def test_the_gpu_computes_quantized_ops_in_float():
+    devices = load_profile("litert").devices
+    assert devices["GPU"].cost(conv("int8")) == devices["GPU"].cost(conv())
+    assert devices["CPU"].cost(conv("int8")) < devices["CPU"].cost(conv())
+
+
+def test_one_rate_can_be_changed_alone(profile):
+    mine = profile("[hardware.cpu.rates]\nConv.INT8 = 123").devices["CPU"].cost.rates
+    stock = load_profile("litert").devices["CPU"].cost.rates
+    assert mine == {**stock, ("conv", "int8"): 123}
+
+
+def test_a_device_without_costs_starts_from_the_cpu(profile):
+    devices = profile("[hardware.NPU]\nadvantage = 4").devices
+    assert devices["NPU"].cost(conv()) == pytest.approx(devices["CPU"].cost(conv()) / 4)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[hardware.CPU.rates]\ndepthwize = 1", "rates.depthwize .*did you mean depthwise"),
+        ("[hardware.CPU.rates]\nconv.flaot = 1", "rates.conv.flaot .*did you mean float"),
+        ("[hardware.GPU.rates]\nconv.int8 = 1", "rates.conv.int8 .*the keys are float"),
+        ("[hardware.CPU.rates]\nconv.float = -1", "must be a number of 0 or more"),
+        ("[hardware.CPU.rates]\nconv = 'fast'", "must be a number of 0 or more"),
+        ("[hardware.NPU]\ncosts = 'latency'", "NPU.rates.overhead.kernel is missing"),
+    ],
+)
+def test_bad_rates_are_named(profile, text, message):
+    with pytest.raises(tflite_tac.UsageError, match=message):
+        profile(text)
+
+
+@pytest.mark.parametrize("name", ["litert", "tflite-classic"])
+@pytest.mark.parametrize(
+    ("case", "gpu_wins"),
+    [("conv3_32x32x16_float", False), ("dense_640_float", False), ("unet_96x96x3_float", True)],
+)
+def test_the_gpu_only_pays_for_enough_work(name, case, gpu_wins):
+    report = tflite_tac.inspect(model_bytes(suite()[case].model()), profile=name)
+    assert (report.forecast.cost < report.cpu_only.cost) == gpu_wins
