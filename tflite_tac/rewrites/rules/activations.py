@@ -1,0 +1,82 @@
+"""Activations and normalizations that the GPU lacks, from ops that it has."""
+
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.dims import dims, normal_axis
+from tflite_tac.rewrites.rule import Declined, rule
+
+# The least norm by which the CPU's kernel divides.
+_LEAST_NORM = 1e-6
+
+
+@rule("split-relu-0-to-1", "RELU_0_TO_1")
+def split_relu_0_to_1(op: Op, build: Builder) -> Tensor:
+    """RELU_0_TO_1 becomes RELU_N1_TO_1 and RELU."""
+    (source,) = operands(op, 1)
+    # Unlike MAXIMUM and MINIMUM, these rescale a quantized tensor, and just as the op does.
+    clamped = build.op("RELU_N1_TO_1", [source], dims(source), like=op.outputs[0])
+    return build.op("RELU", [clamped], dims(source))
+
+
+@rule("arg-min-to-arg-max", "ARG_MIN")
+def arg_min_to_arg_max(op: Op, build: Builder) -> Tensor:
+    """ARG_MIN becomes ARG_MAX of the negated values."""
+    source, axis = operands(op, 2)
+    (output,) = op.outputs
+    if source.dtype == "INT32":
+        # The least integer has no negative, but -1 - x never overflows.
+        negated = build.op("SUB", [build.ints(-1), source], dims(source))
+    else:
+        if source.dtype != "FLOAT32":
+            convert = "DEQUANTIZE" if source.is_quantized else "CAST"
+            source = build.op(convert, [source], dims(source), dtype="FLOAT32")
+        negated = build.op("NEG", [source], dims(source))
+    inputs = [negated, build.ints(normal_axis(ints_of(axis)[0], source.rank))]
+    return build.op("ARG_MAX", inputs, dims(output), like=output, **op.options)
+
+
+@rule("scale-before-softmax", "SOFTMAX")
+def scale_before_softmax(op: Op, build: Builder) -> Tensor:
+    """The `beta` of a float SOFTMAX becomes a MUL."""
+    source, beta = _float_input(op), op.options.get("beta", 0.0)
+    if beta == 1:
+        raise Declined("beta is 1")
+    # Scaling large values first would overflow, or round away their differences.
+    inputs = [_below_peak(build, source), build.constant(beta, "FLOAT32")]
+    scaled = build.op("MUL", inputs, dims(source))
+    return build.op("SOFTMAX", [scaled], dims(source), beta=1.0)
+
+
+@rule("expand-log-softmax", "LOG_SOFTMAX")
+def expand_log_softmax(op: Op, build: Builder) -> Tensor:
+    """A float LOG_SOFTMAX becomes reductions and elementwise ops."""
+    # The LOG of a SOFTMAX would be shorter, but is -inf for every unlikely class.
+    shifted = _below_peak(build, _float_input(op))
+    total = _reduce_rows(build, "SUM", build.op("EXP", [shifted], dims(shifted)))
+    return build.op("SUB", [shifted, build.op("LOG", [total], dims(total))], dims(shifted))
+
+
+@rule("expand-l2-normalization", "L2_NORMALIZATION")
+def expand_l2_normalization(op: Op, build: Builder) -> Tensor:
+    """A float L2_NORMALIZATION becomes SUM and elementwise ops."""
+    source = _float_input(op)
+    total = _reduce_rows(build, "SUM", build.op("SQUARE", [source], dims(source)))
+    norm = build.op("SQRT", [total], dims(total))
+    norm = build.op("MAXIMUM", [norm, build.constant(_LEAST_NORM, "FLOAT32")], dims(total))
+    return build.op("DIV", [source, norm], dims(source))
+
+
+def _float_input(op: Op) -> Tensor:
+    (source,) = operands(op, 1)
+    if source.dtype != "FLOAT32" or op.outputs[0].dtype != "FLOAT32":
+        raise Declined(f"it works on {source.dtype}, not FLOAT32")
+    return source
+
+
+def _below_peak(build: Builder, source: Tensor) -> Tensor:
+    return build.op("SUB", [source, _reduce_rows(build, "REDUCE_MAX", source)], dims(source))
+
+
+def _reduce_rows(build: Builder, op_type: str, source: Tensor) -> Tensor:
+    last = build.ints([normal_axis(-1, source.rank)])
+    return build.op(op_type, [source, last], (*dims(source)[:-1], 1), keep_dims=True)

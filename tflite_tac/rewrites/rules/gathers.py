@@ -1,0 +1,139 @@
+"""Lookups, in the one form that the GPU has: GATHER with a vector of INT32 indices."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands, values_of
+from tflite_tac.rewrites.dims import Dims, dims, fixed, merged, normal_axis
+from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.weights import reshaped
+
+
+@rule("flatten-gather", "GATHER")
+def flatten_gather(op: Op, build: Builder) -> Tensor:
+    """GATHER with indices of any rank, or with batch axes, looks up a flat vector of them."""
+    table, indices = operands(op, 2)
+    axis = normal_axis(op.options.get("axis", 0), table.rank)
+    batch_axes = op.options.get("batch_dims", 0)
+    batch_axes += indices.rank if batch_axes < 0 else 0
+    if not 0 <= batch_axes <= min(axis, indices.rank):
+        raise Declined("batch_dims is out of range")
+    if batch_axes:
+        found = _gather_batches(build, table, indices, axis, batch_axes)
+    elif indices.rank == 1 and (indices.dtype == "INT32" or not indices.is_constant):
+        raise Declined("its indices are a vector already")
+    else:
+        found = _gather(build, table, build.reshape(indices, [merged(dims(indices))]), axis)
+    return build.reshape(found, dims(op.outputs[0]))
+
+
+@rule("gather-nd-to-gather", "GATHER_ND")
+def gather_nd_to_gather(op: Op, build: Builder) -> Tensor:
+    """GATHER_ND becomes GATHER on flat indices, or RESHAPE if it takes everything in order."""
+    table, indices = operands(op, 2)
+    *listed, depth = dims(indices)
+    if not 1 <= depth <= table.rank:
+        raise Declined(f"each index has {depth} coordinates, and the table {table.rank} axes")
+    indexed, rest = dims(table)[:depth], dims(table)[depth:]
+    strides = [math.prod(fixed(*indexed[axis + 1 :])) for axis in range(depth)]
+    rows = reshaped(build, table, (merged(indexed), *rest))
+    coordinates = build.reshape(indices, (merged(listed), depth))
+    found = _gather(build, rows, _flat_indices(build, coordinates, strides), 0)
+    return build.reshape(found, dims(op.outputs[0]))
+
+
+@rule("embedding-lookup-to-gather", "EMBEDDING_LOOKUP")
+def embedding_lookup_to_gather(op: Op, build: Builder) -> Tensor:
+    """EMBEDDING_LOOKUP that does not dequantize becomes GATHER."""
+    indices, table = operands(op, 2)
+    if table.dtype != op.outputs[0].dtype:
+        raise Declined("it dequantizes its table")
+    return _gather(build, table, indices, 0)
+
+
+@rule("reverse-to-gather", "REVERSE_V2")
+def reverse_to_gather(op: Op, build: Builder) -> Tensor:
+    """REVERSE_V2 becomes a GATHER for each axis."""
+    source, axes = operands(op, 2)
+    for axis in {normal_axis(axis, source.rank) for axis in ints_of(axes)}:
+        source = take(build, source, positions(dims(source)[axis])[::-1], axis)
+    return source
+
+
+def positions(size: int) -> NDArray[Any]:
+    """Every index of an axis whose size is fixed."""
+    check_size(4 * fixed(size)[0])
+    return np.arange(size, dtype=np.int32)
+
+
+def take(build: Builder, table: Tensor, indices: NDArray[Any], axis: int) -> Tensor:
+    """The entries of `axis` at a vector of known indices."""
+    size = dims(table)[axis]
+    if indices.min() < 0 or indices.max() >= (size if size >= 0 else 2**31):
+        raise Declined("an index is out of range")
+    if len(indices) == size and np.array_equal(indices, positions(size)):
+        return table
+    shape = _with_axis(table, axis, len(indices))
+    return build.op("GATHER", [table, build.ints(indices)], shape, axis=axis)
+
+
+def _gather(build: Builder, table: Tensor, indices: Tensor, axis: int) -> Tensor:
+    if indices.is_constant:
+        return take(build, table, values_of(indices), axis)
+    (count,) = dims(indices)
+    return build.op("GATHER", [table, indices], _with_axis(table, axis, count), axis=axis)
+
+
+def _with_axis(tensor: Tensor, axis: int, size: int) -> Dims:
+    shape = dims(tensor)
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _gather_batches(
+    build: Builder, table: Tensor, indices: Tensor, axis: int, batch_axes: int
+) -> Tensor:
+    """Every axis up to `axis` becomes one, so each index moves by the rows that precede its own."""
+    shape = dims(table)
+    batches, repeats, size = fixed(
+        merged(shape[:batch_axes]), merged(shape[batch_axes:axis]), shape[axis]
+    )
+    count = merged(dims(indices)[batch_axes:])
+    rows = reshaped(build, table, (batches * repeats * size, merged(shape[axis + 1 :])))
+    starts = (positions(batches * repeats) * size).reshape(1, batches, repeats, 1)
+    indices = build.reshape(indices, (1, batches, 1, count))
+    if indices.is_constant:
+        check_size(8 * starts.size * count)
+        _check_below(values_of(indices), size)
+        return take(build, rows, (values_of(indices) + starts).ravel(), 0)
+    moved = build.op(
+        "ADD", [_int32(build, indices), build.ints(starts)], (1, batches, repeats, count)
+    )
+    return _gather(build, rows, build.reshape(moved, [merged(dims(moved))]), 0)
+
+
+def _check_below(indices: NDArray[Any], size: int) -> None:
+    if indices.min() < 0 or indices.max() >= size:
+        raise Declined("an index is out of range")
+
+
+def _flat_indices(build: Builder, coordinates: Tensor, strides: list[int]) -> Tensor:
+    count, depth = dims(coordinates)
+    if coordinates.is_constant:
+        _check_below(values_of(coordinates), 2**31)
+        return build.constant(values_of(coordinates) @ np.array(strides, np.int64), "INT64")
+    coordinates = _int32(build, coordinates)
+    if depth == 1:
+        return build.reshape(coordinates, [count])
+    offsets = build.op("MUL", [coordinates, build.ints([strides])], (count, depth))
+    return build.op("SUM", [offsets, build.ints([1])], [count])
+
+
+def _int32(build: Builder, indices: Tensor) -> Tensor:
+    """Any index that the op would not reject fits."""
+    if indices.dtype == "INT32":
+        return indices
+    return build.op("CAST", [indices], dims(indices), dtype="INT32")

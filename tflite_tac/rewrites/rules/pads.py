@@ -1,0 +1,65 @@
+"""Padding in forms that the GPU refuses or gets wrong."""
+
+import numpy as np
+
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands
+from tflite_tac.rewrites.dims import dims
+from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rules.gathers import positions, take
+
+_PADS = "PAD PADV2 MIRROR_PAD"
+
+
+@rule("drop-empty-pad", _PADS, tidy=True)
+def drop_empty_pad(op: Op, build: Builder) -> Tensor:
+    """Padding by nothing is removed."""
+    source, paddings = operands(op, 2)
+    if any(ints_of(paddings)):
+        raise Declined("it pads")
+    return source
+
+
+@rule("pad-at-rank-4", _PADS)
+def pad_at_rank_4(op: Op, build: Builder) -> Tensor:
+    """Padding of rank 1 to 3, or by INT64 amounts, is done at rank 4 with INT32 ones."""
+    source, paddings = operands(op, 2)
+    added = 4 - source.rank
+    if added < 0 or (added == 0 and paddings.dtype == "INT32"):
+        raise Declined(f"its rank is {source.rank}")
+    amounts = build.ints([(0, 0)] * added + _amounts(op))
+    shape = dims(op.outputs[0])
+    lifted = build.reshape(source, (1,) * added + dims(source)) if added else source
+    padded = build.op(
+        op.type,
+        [lifted, amounts, *op.inputs[2:]],
+        (1,) * added + shape,
+        like=op.outputs[0],
+        **op.options,
+    )
+    return build.reshape(padded, shape) if added else padded
+
+
+@rule("mirror-pad-to-gather", "MIRROR_PAD")
+def mirror_pad_to_gather(op: Op, build: Builder) -> Tensor:
+    """MIRROR_PAD becomes a GATHER for each padded axis."""
+    (source,) = operands(op, 1)
+    repeats_edge = bool(op.options.get("mode"))
+    for axis, amounts in enumerate(_amounts(op)):
+        if not any(amounts):
+            continue
+        indices = positions(dims(source)[axis])
+        if max(amounts) >= len(indices) + repeats_edge:
+            raise Declined("it pads by more than it can mirror")
+        check_size(3 * indices.nbytes)
+        indices = np.pad(indices, amounts, "symmetric" if repeats_edge else "reflect")
+        source = take(build, source, indices, axis)
+    return source
+
+
+def _amounts(op: Op) -> list[tuple[int, int]]:
+    source, paddings = operands(op, 2)
+    flat = ints_of(paddings)
+    if len(flat) != 2 * source.rank or not all(0 <= amount < 2**31 for amount in flat):
+        raise Declined("its paddings do not fit its input")
+    return list(zip(flat[::2], flat[1::2], strict=True))

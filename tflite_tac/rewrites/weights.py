@@ -1,0 +1,49 @@
+"""Rearrange an operand so that weights stay weights.
+
+A GPU delegate takes a DEQUANTIZE of FLOAT16 weights for a constant, but only where the op that
+needs them reads its output directly. So the change is made to the stored values.
+"""
+
+from collections.abc import Sequence
+
+from tflite_tac.graph import Tensor
+from tflite_tac.graph.facts import dequantizes_constant
+from tflite_tac.rewrites.builder import Builder, operands, values_of
+from tflite_tac.rewrites.dims import dims
+
+
+def stored(build: Builder, tensor: Tensor) -> Tensor:
+    """The FLOAT16 constant that `tensor` is dequantized from, or else `tensor` itself."""
+    before = None if tensor.is_constant else build.producer(tensor)
+    if before and dequantizes_constant(before):
+        (source,) = operands(before, 1)
+        if source.dtype == "FLOAT16":
+            return source
+    return tensor
+
+
+def reshaped(build: Builder, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    if tuple(shape) == dims(tensor):
+        return tensor
+    return _as(build, tensor, build.reshape(stored(build, tensor), shape))
+
+
+def at_rank(build: Builder, tensor: Tensor, rank: int) -> Tensor:
+    """With the leading axes of size 1 that broadcasting gives it."""
+    return reshaped(build, tensor, (1,) * (rank - tensor.rank) + dims(tensor))
+
+
+def transposed(build: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor:
+    shape = [dims(tensor)[axis] for axis in order]
+    source = stored(build, tensor)
+    if not source.is_constant:
+        return build.op("TRANSPOSE", [tensor, build.ints(order)], shape)
+    quantization = build.tensor(shape, source).quantization
+    values = values_of(source).transpose(order)
+    return _as(build, tensor, build.constant(values, source.dtype, quantization))
+
+
+def _as(build: Builder, original: Tensor, changed: Tensor) -> Tensor:
+    if changed.dtype == original.dtype:
+        return changed
+    return build.op("DEQUANTIZE", [changed], changed.shape, like=original)
