@@ -124,7 +124,7 @@ class _Compiled:
         for (name, shape, _), buffer in zip(self._ports(key, "input"), inputs, strict=True):
             if arrays[name].shape != shape:
                 raise ValueError(f"on the GPU, input {name!r} must have shape {list(shape)}")
-            buffer.write(arrays[name].reshape(-1))
+            buffer.write(arrays[name].reshape(-1).view("i1"))
         return lambda: self.model.run_by_index(index, inputs, outputs)
 
     def results(self, key: str) -> Arrays:
@@ -135,8 +135,9 @@ class _Compiled:
             self._ports(key, "output"), self.buffers[key][1], strict=True
         ):
             _, shape, dtype = _port(name, buffer.get_tensor_details())
-            values = buffer.read(int(np.prod(shape)), np.dtype(dtype).type)
-            found[name] = np.array(values, dtype).reshape(shape)
+            # Bytes both ways, because the Python buffers lack types such as int16.
+            data = buffer.read(int(np.prod(shape)) * np.dtype(dtype).itemsize, np.int8)
+            found[name] = np.array(data).view(dtype).reshape(shape)
         return found
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.device import Hazard, LoadProblem, Support
-from tflite_tac.hardware.gpu.cpu_kernels import CUSTOM_KERNELS, VERSIONS
+from tflite_tac.hardware.gpu.cpu_kernels import CUSTOM_KERNELS, CUSTOM_STUBS, VERSIONS
 
 _EVIDENCE = "reproduced with LiteRT 2.4.1"
 
@@ -25,10 +25,10 @@ class RuntimeCpuSupport(Support):
 def _missing_kernels(subgraph: Subgraph, index: int, on_cpu: Collection[int]) -> list[LoadProblem]:
     found = defaultdict(list)
     for at, op in enumerate(subgraph.ops):
-        if op.version in VERSIONS.get(op.type, ()):
+        if op.version in VERSIONS.get(op.type, ()) or op.custom_code in CUSTOM_KERNELS:
             continue
-        # Builtin ops are resolved before any delegate is applied, custom ops only after.
-        if op.type != "CUSTOM" or (op.custom_code not in CUSTOM_KERNELS and at in on_cpu):
+        # Every op is resolved and prepared before a delegate can take it.
+        if op.custom_code not in CUSTOM_STUBS or at in on_cpu:
             found[_missing_kernel(op)].append(at)
     return [
         LoadProblem(hazard, index, tuple(ops), certain) for (hazard, certain), ops in found.items()

@@ -49,3 +49,10 @@ CUSTOM_KERNELS = frozenset(
     # XNNPACK runs these three.
     | {"Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D"}
 )
+
+
+CUSTOM_STUBS = frozenset(
+    {"Resampler", "custom_call.PixelShuffle"}
+    | {"custom_call.GroupNorm", "custom_call.LayerNorm", "custom_call.RmsNorm"}
+)
+"""Registered so that the GPU can take them. They fail when the CPU has to run them."""

@@ -1,23 +1,142 @@
-"""Accepted elementwise ops that go wrong."""
+"""Accepted elementwise ops, selects and casts that go wrong."""
 
+from tflite_tac.graph import Tensor
+from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.gpu.elementwise_rules import reads_as_float
-from tflite_tac.hardware.gpu.forms import BINARY
-from tflite_tac.hardware.gpu.node import Node, bhwc, right_aligned
-from tflite_tac.hardware.gpu.rulebook import LITERT, hazard
+from tflite_tac.hardware.gpu.forms import ARITHMETIC, BINARY, SELECTS
+from tflite_tac.hardware.gpu.node import Node, bhwc, right_aligned, spread
+from tflite_tac.hardware.gpu.rulebook import fails_to_load, wrong_output
 
-
-@hazard(
-    LITERT,
-    BINARY,
-    "low-rank-integer-constant",
-    "wrong-output",
-    way_out="give the constant the output's rank",
+_ORDERED = (
+    "SUB DIV FLOOR_DIV FLOOR_MOD RIGHT_SHIFT STABLEHLO_SHIFT_LEFT "
+    "LESS LESS_EQUAL GREATER GREATER_EQUAL"
 )
-def low_rank_integer_constant(node: Node) -> str | None:
-    """An integer constant of lower rank than the output is laid along the wrong axes."""
-    for tensor in (node["left"], node["right"]):
-        if not tensor.is_constant or reads_as_float(tensor):
-            continue
-        if bhwc(tensor.shape) != bhwc(right_aligned(tensor.shape, node.output.rank)):
-            return f"the GPU broadcasts {tensor.dtype} constant {list(tensor.shape)} wrongly"
+
+
+def _runtime_and_constant(node: Node) -> tuple[Tensor, Tensor] | None:
+    """The inputs in that order, if just one is a constant and it has several elements."""
+    left, right = node["left"], node["right"]
+    if left.is_constant == right.is_constant:
+        return None
+    runtime, constant = (right, left) if left.is_constant else (left, right)
+    return (runtime, constant) if constant.elements > 1 else None
+
+
+def _misplaced(node: Node, tensor: Tensor) -> bool:
+    """Whether the tensor's own layout puts its axes elsewhere than the output has them."""
+    return bhwc(tensor.shape) != spread(tensor.shape, node.output.rank)
+
+
+@wrong_output(BINARY, "constant-layout", "RESHAPE the runtime input to rank 4, and the result back")
+def constant_layout(node: Node) -> str | None:
+    """A float or quantized constant varies along the first axis of an output of rank 1 to 3, or
+    raises the runtime input's batch from 1.
+
+    The constant is aligned to the right, while a runtime tensor's first axis is always its batch.
+    """
+    runtime, constant = _runtime_and_constant(node) or (None, None)
+    if not runtime or not constant or not reads_as_float(constant):
+        return None
+    output = node.output.shape
+    if right_aligned(constant.shape) != spread(constant.shape, len(output)):
+        return (
+            f"the GPU lays constant {list(constant.shape)} along the wrong axes of {list(output)}"
+        )
+    if bhwc(runtime.shape)[0] == 1 < bhwc(output)[0]:
+        return f"the GPU does not repeat {list(runtime.shape)} for constant {list(constant.shape)}"
     return None
+
+
+@wrong_output(BINARY, "low-rank-input", "RESHAPE the runtime input to the output's rank")
+def low_rank_input(node: Node) -> str | None:
+    """A runtime input has lower rank than the constant, and its first axis is longer than 1."""
+    runtime, constant = _runtime_and_constant(node) or (None, None)
+    if runtime and constant and _misplaced(node, runtime):
+        return f"the GPU broadcasts {list(runtime.shape)} wrongly against {list(constant.shape)}"
+    return None
+
+
+@wrong_output(BINARY, "low-rank-integer-constant", "give the constant the output's rank")
+def low_rank_integer_constant(node: Node) -> str | None:
+    """An integer or BOOL constant has lower rank than the output, and a first axis above 1."""
+    _, constant = _runtime_and_constant(node) or (None, None)
+    if constant and not reads_as_float(constant) and _misplaced(node, constant):
+        return f"the GPU lays {constant.dtype} constant {list(constant.shape)} along the wrong axes"
+    return None
+
+
+@wrong_output(_ORDERED, "integer-constant-first", "make the constant the right input")
+def integer_constant_first(node: Node) -> str | None:
+    """The left input is an integer constant with several elements."""
+    _, constant = _runtime_and_constant(node) or (None, None)
+    if constant is node["left"] and not reads_as_float(node["left"]):
+        return f"the GPU swaps the inputs, because the left is an {node['left'].dtype} constant"
+    return None
+
+
+@wrong_output(ARITHMETIC, "quantized-mixed-rank", "RESHAPE the inputs to one rank")
+def quantized_mixed_rank(node: Node) -> str | None:
+    """Two quantized runtime inputs differ in rank."""
+    left, right = node["left"], node["right"]
+    if left.rank == right.rank or left.is_constant or right.is_constant:
+        return None
+    if not node.output.is_quantized or node.output.dtype not in ("INT8", "UINT8"):
+        return None
+    return f"the GPU loses the scale when quantized inputs have ranks {left.rank} and {right.rank}"
+
+
+@wrong_output("ADD SUB MUL DIV", "integer-activation", "use MAXIMUM and MINIMUM after the op")
+def integer_activation(node: Node) -> str | None:
+    """An INT16 or INT32 op has a fused activation."""
+    dtype = node.output.dtype
+    if dtype in ("INT16", "INT32") and node.options.get("fused_activation_function"):
+        return f"the GPU can't apply a fused activation to {dtype}"
+    return None
+
+
+def _misplaced_condition(node: Node) -> str | None:
+    condition = node["condition"]
+    if node.op.type == "SELECT" or not _misplaced(node, condition):
+        return None
+    return f"the GPU broadcasts condition {list(condition.shape)} wrongly"
+
+
+@wrong_output("SELECT_V2", "low-rank-condition", "RESHAPE the condition to the output's rank")
+def low_rank_condition(node: Node) -> str | None:
+    """The condition has lower rank than the output, and a first axis longer than 1."""
+    return _misplaced_condition(node) if bhwc(node.output.shape)[0] > 1 else None
+
+
+@fails_to_load("SELECT_V2", "low-rank-condition", "RESHAPE the condition to the output's rank")
+def low_rank_condition_without_batch(node: Node) -> str | None:
+    """The same, where the output's first axis is 1."""
+    return _misplaced_condition(node) if bhwc(node.output.shape)[0] == 1 else None
+
+
+@wrong_output(SELECTS, "float16-branch", "store the constant as FLOAT32")
+def float16_branch(node: Node) -> str | None:
+    """A branch is the DEQUANTIZE of a float16 constant."""
+    for branch in (node["then"], node["else"]):
+        if branch.dtype == "FLOAT16" != node.output.dtype:
+            return f"the GPU misreads the {node.name(branch)}, a float16 constant"
+    return None
+
+
+@wrong_output("CAST", "cast-8-bit", "cast through INT32, or use DEQUANTIZE")
+def cast_8_bit(node: Node) -> str | None:
+    """The input is quantized, so that the GPU casts its real values, or UINT8 wraps into INT8."""
+    source, output = node["input"], node.output
+    if source.is_quantized and source.dtype in ("INT8", "UINT8"):
+        return "the GPU casts the real values of the quantized input, and the CPU the stored ones"
+    if (source.dtype, output.dtype) == ("UINT8", "INT8"):
+        return "the GPU does not wrap UINT8 values above 127 into INT8"
+    return None
+
+
+@wrong_output("BITCAST", "bitcast-resize", "keep the op on the CPU")
+def bitcast_resize(node: Node) -> str | None:
+    """The types differ in size."""
+    source, output = node["input"].dtype, node.output.dtype
+    if BITS.get(source) == BITS.get(output):
+        return None
+    return f"the GPU does not regroup the bits of {source} as {output}"

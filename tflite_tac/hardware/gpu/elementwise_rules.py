@@ -30,7 +30,7 @@ def two_inputs(node: Node) -> str | None:
     return None if count == 2 else f"it has {count} inputs; it needs exactly 2"
 
 
-@requires(LITERT, f"{BINARY} GATHER STABLEHLO_REMAINDER")
+@requires(LITERT, "GATHER STABLEHLO_REMAINDER")
 @requires(
     CLASSIC,
     "DIV SUB FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM POW SQUARED_DIFFERENCE LOGICAL_AND GATHER",
@@ -43,7 +43,21 @@ def some_runtime_input(node: Node) -> str | None:
 @requires(LITERT, " ".join(op for op in BINARY.split() if op not in ("ADD", "ADD_N", "MUL")))
 def distinct_inputs(node: Node) -> str | None:
     """The inputs are two different tensors."""
-    return "both inputs are the same tensor" if node["left"] is node["right"] else None
+    is_repeated = node["left"] is node["right"] and not node["left"].is_constant
+    return "both inputs are the same tensor" if is_repeated else None
+
+
+@requires(LITERT, BINARY)
+def plain_constant_pair(node: Node) -> str | None:
+    """Two constant inputs have one rank and one type: float, INT32, BOOL or quantized to 8 bits."""
+    left, right = node["left"], node["right"]
+    if not (left.is_constant and right.is_constant):
+        return None
+    is_readable = reads_as_float(left) or left.dtype in ("INT32", "BOOL")
+    if is_readable and (left.dtype, left.rank) == (right.dtype, right.rank):
+        return None
+    found = " and ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in (left, right))
+    return f"both inputs are constant: {found}"
 
 
 @requires(LITERT, BINARY)
@@ -64,7 +78,8 @@ def readable_constant(node: Node) -> str | None:
             continue
         if tensor.sparsity:
             return f"{node.name(tensor)} is sparse"
-        if tensor.elements == 1 and tensor.dtype != "INT32" and not reads_as_float(tensor):
+        is_readable = tensor.dtype == "INT32" or reads_as_float(tensor)
+        if tensor.elements == 1 and not is_readable and node.runtime_inputs:
             return f"{node.name(tensor)} is a constant {tensor.dtype} with one element"
     return None
 

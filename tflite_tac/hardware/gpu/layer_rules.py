@@ -2,7 +2,7 @@
 
 from tflite_tac.graph import Activation
 from tflite_tac.hardware.gpu.forms import POOLS
-from tflite_tac.hardware.gpu.node import Node
+from tflite_tac.hardware.gpu.node import Node, right_aligned
 from tflite_tac.hardware.gpu.rulebook import BOTH, CLASSIC, LITERT, requires
 
 _BASIC_LSTM = 1
@@ -99,6 +99,17 @@ def readable_right_constant(node: Node) -> str | None:
     if right.is_constant and right.dtype not in readable:
         return f"right input is a constant {right.dtype}"
     return None
+
+
+@requires(LITERT, "BATCH_MATMUL")
+def equal_batches(node: Node) -> str | None:
+    """The batch axes are equal, unless the right input is a constant of rank 2."""
+    left, right = node["left"], node["right"]
+    if (right.is_constant and right.rank == 2) or max(left.rank, right.rank) > 4:
+        return None
+    if right_aligned(left.shape)[:2] == right_aligned(right.shape)[:2]:
+        return None
+    return f"it broadcasts the batch axes of {list(left.shape)} and {list(right.shape)}"
 
 
 @requires(BOTH, "SOFTMAX")

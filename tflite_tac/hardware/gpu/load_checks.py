@@ -8,6 +8,7 @@ from tflite_tac.hardware.gpu.preparation import prepared
 from tflite_tac.hardware.gpu.rulebook import SEEN
 
 VALIDATION_PREFIX = "VALIDATION:"
+_UNREADABLE = ("STABLEHLO_SHIFT_LEFT", "STABLEHLO_CASE")
 
 
 def dynamic_tensors(
@@ -88,3 +89,33 @@ def variable_tensors(model: Model) -> Iterator[LoadProblem]:
         )
         ops = frozenset(at for tensor in variables for at in subgraph.readers.get(tensor, ()))
         yield LoadProblem(hazard, index, tuple(sorted(ops)), barred_ops=ops)
+
+
+def unreadable_ops(model: Model) -> Iterator[LoadProblem]:
+    """Ops with a CPU kernel that CompiledModel's own reader does not know."""
+    for index, subgraph in enumerate(model.subgraphs):
+        if ops := [at for at, op in enumerate(subgraph.ops) if op.type in _UNREADABLE]:
+            hazard = Hazard(
+                "unreadable-op",
+                "load-failure",
+                f"CompiledModel can't read {subgraph.ops[ops[0]].type}; the Interpreter can",
+                "convert it to TFLite's own ops, or run it with the Interpreter",
+                SEEN,
+            )
+            yield LoadProblem(hazard, index, tuple(ops), barred_ops=frozenset(ops))
+
+
+def fused_composites(model: Model, taken: Sequence[Collection[int]]) -> Iterator[LoadProblem]:
+    """Whether these load depends on how the app's copy of LiteRT was built, not on the model."""
+    for index, subgraph in enumerate(model.subgraphs):
+        ops = [at for at in sorted(taken[index]) if subgraph.ops[at].type == "STABLEHLO_COMPOSITE"]
+        if ops:
+            hazard = Hazard(
+                "composite-crash",
+                "load-failure",
+                "the accelerator in LiteRT 2.4.1's Linux wheel crashes on every composite that it "
+                "accepts; other builds were not tried",
+                "try it on the device, or convert without composites",
+                SEEN,
+            )
+            yield LoadProblem(hazard, index, tuple(ops), certain=False)

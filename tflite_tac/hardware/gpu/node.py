@@ -80,3 +80,13 @@ def right_aligned(shape: Shape, rank: int = 4) -> Shape:
 def is_vector(shape: Shape) -> bool:
     """Whether only the last axis is longer than 1."""
     return bool(shape) and all(size == 1 for size in shape[:-1])
+
+
+def spread(shape: Shape, rank: int) -> Shape:
+    """Where the axes of a shape belong in BHWC, when it is broadcast to a tensor of that rank."""
+    return bhwc(right_aligned(shape, rank))
+
+
+def layout_axes(rank: int) -> Shape:
+    """For each axis of a tensor, its position in BHWC."""
+    return (0, *range(5 - rank, 4))[:rank]

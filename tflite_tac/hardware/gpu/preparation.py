@@ -83,19 +83,14 @@ def _why_dynamic(op: Op, known: set[Tensor]) -> str | None:
         return "the size of its output depends on the data"
     if op.type == "READ_VARIABLE" and op.outputs and not op.outputs[0].shape:
         return "it reads a variable that has no declared shape"
+    if op.type == "SLICE" and op.outputs and op.outputs[0].shape and not op.outputs[0].is_resizable:
+        return None  # The kernel trusts a shape that is declared in full.
     for position in _SIZE_INPUTS.get(op.type, ()):
         size = op.input(position)
         is_known = size in known and op.type not in _NEEDS_STORED_SIZE
         if size is not None and not size.is_constant and not is_known:
             return f"the size of its output depends on {size.name!r}, which is computed at run time"
-    if op.type in ("SLICE", "TOPK_V2") and _keeps_resizable(op):
+    source = op.input(0)
+    if op.type in ("SLICE", "TOPK_V2") and source and source.is_resizable:
         return "its input has a resizable dimension"
     return None
-
-
-def _keeps_resizable(op: Op) -> bool:
-    source = op.input(0)
-    if source is None or not source.is_resizable or not op.outputs:
-        return False
-    output = op.outputs[0]
-    return op.type == "TOPK_V2" or output.is_resizable or not output.shape

@@ -82,6 +82,16 @@ def hazard(
     return declare
 
 
+def wrong_output(ops: str, kind: str, way_out: str) -> Callable[[Check], Check]:
+    """Declare a case that ML Drift was seen to compute wrongly."""
+    return hazard(LITERT, ops, kind, "wrong-output", way_out=way_out)
+
+
+def fails_to_load(ops: str, kind: str, way_out: str) -> Callable[[Check], Check]:
+    """Declare a case that ML Drift was seen to accept, and then fail or crash on."""
+    return hazard(LITERT, ops, kind, "load-failure", way_out=way_out)
+
+
 def either(choices: tuple[object, ...]) -> str:
     *first, last = map(str, choices)
     return f"{', '.join(first)} or {last}" if first else last

@@ -9,13 +9,20 @@ from tflite_tac.hardware.gpu import (  # noqa: F401 - importing them declares th
     elementwise_hazards,
     elementwise_rules,
     fused_rules,
+    input_hazards,
     layer_hazards,
     layer_rules,
     layout_hazards,
     layout_rules,
 )
 from tflite_tac.hardware.gpu.forms import FORMS, Delegate, key_of
-from tflite_tac.hardware.gpu.load_checks import VALIDATION_PREFIX, dynamic_tensors, variable_tensors
+from tflite_tac.hardware.gpu.load_checks import (
+    VALIDATION_PREFIX,
+    dynamic_tensors,
+    fused_composites,
+    unreadable_ops,
+    variable_tensors,
+)
 from tflite_tac.hardware.gpu.node import Node, is_fp16_weight
 from tflite_tac.hardware.gpu.rulebook import HAZARDS, READ, RULES, SEEN
 from tflite_tac.hardware.gpu.tensor_rules import rank_and_type_refusals
@@ -72,7 +79,12 @@ class LitertGpuSupport(_GpuSupport):
     runs_composites = True
 
     def load_problems(self, model: Model, taken: Sequence[Collection[int]]) -> list[LoadProblem]:
-        return [*variable_tensors(model), *dynamic_tensors(model, taken, SEEN)]
+        return [
+            *variable_tensors(model),
+            *unreadable_ops(model),
+            *dynamic_tensors(model, taken, SEEN),
+            *fused_composites(model, taken),
+        ]
 
 
 class ClassicGpuSupport(_GpuSupport):

@@ -30,7 +30,7 @@ _ALL = "INT16 INT32 UINT16 UINT32 BOOL BFLOAT16"
 # Ops, and the types that they take as input and as output on top of the first row's.
 _TYPES: dict[Delegate, list[tuple[str, str, str]]] = {
     "litert": [
-        (EVERY_OP, f"{_BASE} BOOL INT4 INT2", _BASE),
+        (EVERY_OP, f"{_BASE} BOOL INT4 INT2", f"{_BASE} INT4 INT2"),
         (
             f"BITCAST CAST CONCATENATION DYNAMIC_UPDATE_SLICE GATHER PACK PAD PADV2 RESHAPE "
             f"REVERSE_V2 {SELECTS} SLICE STRIDED_SLICE TRANSPOSE STABLEHLO_BROADCAST_IN_DIM",
@@ -69,7 +69,7 @@ _ONLY_TYPES: dict[Delegate, list[tuple[str, str, str]]] = {
     "litert": [
         ("LOGICAL_AND LOGICAL_OR LOGICAL_NOT", f"BOOL INT8 {_INTEGERS}", f"BOOL INT8 {_INTEGERS}"),
         ("REDUCE_ALL REDUCE_ANY", "BOOL", "BOOL"),
-        ("ARG_MAX", f"{_BASE} BOOL INT4 INT2", "INT32"),
+        ("ARG_MAX", f"{_BASE} BOOL INT4 INT2 INT32", "INT32"),
     ],
     "classic": [],
 }
@@ -170,6 +170,8 @@ def not_constant(node: Node, name: str) -> str | None:
 @requires(LITERT, "SPLIT_V", name="sizes")
 @requires(LITERT, "SPLIT_V", name="axis")
 @requires(LITERT, "PRELU", name="alpha")
+@requires(LITERT, "TRANSPOSE_CONV", name="bias")
+@requires(LITERT, "EMBEDDING_LOOKUP", name="table")
 @requires(LITERT, f"{CUSTOM_NORMS} composite:odml.rms_norm", name="scale")
 @requires(LITERT, "custom:Convolution2DTransposeBias", name="weights")
 @requires(CLASSIC, "ONE_HOT", name="on_value")

@@ -1,0 +1,54 @@
+"""Seeded random models: single ops, and small graphs of them."""
+
+import random
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tests.gpu.cases import elementwise, fused, layers, layout, refused  # noqa: F401
+from tests.gpu.cases.draw import MAKERS, Draw, Unfit
+from tflite_tac.graph import Model
+
+OPS = sorted(MAKERS)
+_IN_GRAPHS = [op for op in OPS for _ in range(MAKERS[op].weight)]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: Model
+    inputs: dict
+
+
+def single_op(op, seed):
+    """One op on a new input. An fp16 weight adds its DEQUANTIZE."""
+    rng = random.Random(f"{op} {seed}")
+    while True:
+        draw = Draw(rng, alone=True)
+        with suppress(Unfit):
+            outputs = MAKERS[op].make(draw, op, draw.first_input(MAKERS[op]))
+            return Case(f"{op} {seed}", draw.finish(outputs), draw.values)
+
+
+def small_graph(seed):
+    """Up to eight ops, each on one of the latest tensors."""
+    rng = random.Random(f"graph {seed}")
+    draw = Draw(rng, alone=False)
+    dtype = rng.choice(["FLOAT32"] * 6 + ["INT8", "INT32"])
+    tensors = [draw.input(draw.shape(rng.choice([1, 2, 3, 3, 4, 4, 4])), dtype)]
+    for _ in range(rng.randint(2, 8)):
+        source = rng.choice(tensors[-3:])
+        fitting = [op for op in _IN_GRAPHS if MAKERS[op].fits(source)]
+        if fitting and source.elements < 2000:
+            op = rng.choice(fitting)
+            with suppress(Unfit):
+                tensors += MAKERS[op].make(draw, op, source)
+    if len(tensors) == 1:
+        return small_graph(f"{seed}'")
+    read = {tensor for op in draw.graph.ops for tensor in op.inputs}
+    outputs = [tensor for tensor in tensors[1:] if tensor not in read or draw.chance(0.1)]
+    return Case(f"graph {seed}", draw.finish(outputs), draw.values)
+
+
+def by_name(name):
+    op, seed = name.split()
+    return small_graph(seed) if op == "graph" else single_op(op, seed)

@@ -1,0 +1,116 @@
+"""Custom ops and composites that the GPU runs as one kernel."""
+
+import struct
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from tests.gpu.cases.draw import FLOAT, Unfit, maker
+from tflite_tac.hardware.gpu.forms import CUSTOM_NORMS, ROTARY_EMBEDDINGS
+from tflite_tac.serde.builder import GraphBuilder
+
+_SAME = 1
+
+
+def fused(draw, key, inputs, output, attributes, body=None):
+    """Add a custom op or a composite. Without a `body`, the CPU computes something else."""
+    kind, name = key.split(":")
+    data = bytes(flexbuffers.Dumps(attributes))
+    if kind == "custom":
+        return draw.custom(name, inputs, [output], data)
+    graph = GraphBuilder(f"{name}.impl_{len(draw.callees)}")
+    arguments = [graph.input(tensor.shape, tensor.dtype) for tensor in inputs]
+    result = body(graph, *arguments) if body else graph.op("ABS", arguments[:1])
+    draw.callees.append(graph.subgraph(result))
+    options = {"decomposition_subgraph_index": len(draw.callees), "composite_attributes": data}
+    return draw.add("STABLEHLO_COMPOSITE", inputs, [output], name=name, **options)
+
+
+def _mean(graph, x):
+    return graph.op("MEAN", [x, graph.ints([-1])], (*x.shape[:-1], 1), keep_dims=True)
+
+
+def rms_norm(graph, x, scale):
+    variance = graph.op("ADD", [_mean(graph, graph.op("SQUARE", [x])), graph.constant(1e-3)])
+    return graph.op("MUL", [graph.op("MUL", [x, graph.op("RSQRT", [variance])]), scale])
+
+
+def layer_norm(graph, x, scale, bias):
+    return graph.op("ADD", [rms_norm(graph, graph.op("SUB", [x, _mean(graph, x)]), scale), bias])
+
+
+@maker(f"{CUSTOM_NORMS} composite:odml.group_norm", FLOAT, (2, 3, 3, 4, 4), weight=0)
+@maker("composite:odml.rms_norm composite:unknown", FLOAT, (1, 2, 3, 3, 4, 4))
+def norm(draw, key, x):
+    is_rms = "group_norm" not in key and "LayerNorm" not in key and "GroupNorm" not in key
+    shape = (1,) if draw.rarely(0.1) else x.shape[-1:]
+    operands = [draw.operand(shape, FLOAT, 0.92) for _ in range(1 if is_rms else 2)]
+    attributes = {"epsilon": 1e-3, "num_groups": 1}
+    if "group_norm" in key:
+        attributes |= draw.pick([{}, {"sub_type": 1}, {"sub_type": 1, "epsilon": None}])
+    body = rms_norm if is_rms else layer_norm
+    return fused(draw, key, [x, *operands], draw.like(x), attributes, body)
+
+
+def attention(graph, query, key, value, mask=None):
+    def swap(x):
+        shape = [x.shape[axis] for axis in (0, 2, 1, 3)]
+        return graph.op("TRANSPOSE", [x, graph.ints([0, 2, 1, 3])], shape)
+
+    query, key, value = swap(query), swap(key), swap(value)
+    scores = graph.op("BATCH_MATMUL", [query, key], (*query.shape[:3], key.shape[2]), adj_y=True)
+    scores = graph.op("MUL", [scores, graph.constant(0.5)])
+    weights = graph.op("SOFTMAX", [graph.op("ADD", [scores, mask]) if mask else scores], beta=1.0)
+    return swap(graph.op("BATCH_MATMUL", [weights, value], query.shape))
+
+
+@maker("composite:odml.scaled_dot_product_attention", FLOAT, (4,), weight=0)
+def scaled_attention(draw, key, x):
+    batch, queries, heads, channels = x.shape
+    keys = draw.size()
+    inputs = [x, *(draw.input((batch, keys, heads, channels), FLOAT) for _ in "kv")]
+    if draw.chance(0.5):
+        inputs.append(draw.operand((1, 1, queries, draw.pick([keys, keys, 1])), FLOAT))
+    return fused(draw, key, inputs, draw.like(x), {"scale": 0.5}, attention)
+
+
+@maker(f"custom:custom_call.absolute_positional_embedding {ROTARY_EMBEDDINGS}", FLOAT, (4,), 0)
+def positional_embedding(draw, key, x):
+    if x.shape[3] % 8:
+        raise Unfit
+    positions = draw.input((x.shape[0], 1, x.shape[2] + draw.chance(0.2), 1), FLOAT)
+    return fused(draw, key, [x, positions], draw.like(x), {})
+
+
+@maker("custom:custom_call.PixelShuffle", FLOAT, (4,), weight=0)
+def pixel_shuffle(draw, key, x):
+    batch, height, width, channels = x.shape
+    if channels % 4:
+        raise Unfit
+    output = draw.like(x, (batch, height * 2, width * 2, channels // 4))
+    return fused(draw, key, [x], output, {"block_size": 2})
+
+
+@maker("custom:Convolution2DTransposeBias", FLOAT, (4,), weight=0)
+def transpose_conv(draw, key, x):
+    channels = draw.size()
+    operands = draw.constant((channels, 2, 2, x.shape[3]), FLOAT), draw.constant((channels,), FLOAT)
+    output = draw.like(x, (*np.multiply(x.shape[:3], (1, 2, 2)), channels))
+    return draw.custom(key[7:], [x, *operands], [output], struct.pack("<3i", _SAME, 2, 2))
+
+
+@maker("custom:MaxPoolingWithArgmax2D custom:MaxUnpooling2D", FLOAT, (4,), weight=0)
+def pool(draw, key, x):
+    options = struct.pack("<10i", _SAME, 2, 2, 2, 2, 0, 0, 0, 0, 0)
+    if "Unpooling" in key:
+        indices = draw.input(x.shape, FLOAT, np.zeros(x.shape))
+        output = draw.like(x, np.multiply(x.shape, (1, 2, 2, 1)))
+        return draw.custom(key[7:], [x, indices], [output], options)
+    shape = np.ceil(np.divide(x.shape, (1, 2, 2, 1)))
+    return draw.custom(key[7:], [x], [draw.like(x, shape), draw.like(x, shape)], options)[:1]
+
+
+@maker("custom:Resampler custom:Unknown", FLOAT, (4,), weight=0)
+def resampler(draw, key, x):
+    warp = draw.input((x.shape[0], draw.size(), draw.size(), 2), FLOAT)
+    return draw.custom(key[7:], [x, warp], [draw.like(x, (*warp.shape[:3], x.shape[3]))], b"\0")
