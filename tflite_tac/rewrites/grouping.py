@@ -1,0 +1,113 @@
+"""See a tensor at a lower rank, by dropping axes of size 1 and merging neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder
+from tflite_tac.rewrites.dims import Dims, dims, merged
+from tflite_tac.rewrites.rule import Declined
+
+LOW_RANK = 4
+
+
+@dataclass(frozen=True)
+class Grouping:
+    groups: tuple[tuple[int, ...], ...]
+    """For each new axis, the old ones that it stands for."""
+
+    def shape(self, sizes: Sequence[int]) -> Dims:
+        return tuple(merged(sizes[axis] for axis in group) for group in self.groups)
+
+    def axis(self, old: int) -> int:
+        return next(new for new, group in enumerate(self.groups) if old in group)
+
+    @property
+    def firsts(self) -> list[int]:
+        """One old axis of each group, by which to pick a per-axis setting."""
+        return [group[0] for group in self.groups]
+
+    def view(self, build: Builder, tensor: Tensor) -> Tensor:
+        return build.reshape(tensor, self.shape(dims(tensor)))
+
+
+def grouping(
+    sizes: Sequence[int], kinds: Sequence[Hashable | None], rank: int = LOW_RANK
+) -> Grouping | None:
+    """As few changes as bring `sizes` down to `rank`, or None if that can't be done.
+
+    Neighbours of one kind may merge. An axis whose kind is None stays as it is.
+    """
+    groups = [(axis,) for axis in range(len(sizes))]
+    # A GPU works best on a batch of 1, and on channels that are left as they are.
+    for axis in [*range(1, len(sizes)), 0]:
+        if len(groups) > rank and sizes[axis] == 1 and kinds[axis] is not None:
+            groups.remove((axis,))
+    found: list[tuple[int, ...]] = list(groups)
+    while len(found) > rank:
+        pairs = [
+            (at == len(found) - 2, abs(merged(sizes[axis] for axis in first + second)), at)
+            for at, (first, second) in enumerate(zip(found, found[1:], strict=False))
+            if kinds[first[0]] is not None and kinds[first[0]] == kinds[second[0]]
+        ]
+        if not pairs:
+            return None
+        at = min(pairs)[-1]
+        found[at : at + 2] = [found[at] + found[at + 1]]
+    return Grouping(tuple(found))
+
+
+def keeping(sizes: Sequence[int], kept: Container[int]) -> Grouping | None:
+    """A grouping that leaves these axes as they are."""
+    return grouping(sizes, [None if axis in kept else "free" for axis in range(len(sizes))])
+
+
+def around(sizes: Sequence[int], kept: Container[int]) -> Grouping:
+    """`keeping`, for axes that must all fit. One axis always does."""
+    found = keeping(sizes, kept)
+    if found is None:
+        raise Declined(f"the axes that it works on do not fit in rank {LOW_RANK}")
+    return found
+
+
+def steps(sizes: Sequence[int], axes: Sequence[int]) -> list[list[int]]:
+    """Share out axes that an op treats one by one, so that each share fits the low rank."""
+    shares: list[list[int]] = []
+    for axis in axes:
+        # Sizes change from step to step, so only those that never do may be counted on.
+        steady = [2 if each in axes else size for each, size in enumerate(sizes)]
+        share = next((found for found in shares if keeping(steady, [*found, axis])), None)
+        if share is None:
+            shares.append([axis])
+        else:
+            share.append(axis)
+    return shares
+
+
+def require_high_rank(op: Op) -> None:
+    tensors = op.tensors
+    if all(tensor.rank <= LOW_RANK for tensor in tensors):
+        raise Declined(f"no tensor is above rank {LOW_RANK}")
+    if not all(tensor.elements for tensor in tensors):
+        raise Declined("a tensor is empty")
+
+
+def lowered(
+    op: Op,
+    build: Builder,
+    inputs: Sequence[Tensor | None],
+    shapes: Sequence[Sequence[int]],
+    **options: Any,
+) -> list[Tensor]:
+    """The op on other inputs, writing these shapes, with each result reshaped back."""
+    pairs = zip(shapes, op.outputs, strict=True)
+    results = tuple(build.tensor(shape, output) for shape, output in pairs)
+    changed = op.options.changed(**options) if options else op.options
+    if options and not op.options.table:
+        build.add(op.type, inputs, results, **options)
+    else:
+        build.append(replace(op, inputs=tuple(inputs), outputs=results, options=changed))
+    return [build.reshape(new, dims(old)) for new, old in zip(results, op.outputs, strict=True)]

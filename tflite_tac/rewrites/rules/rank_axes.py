@@ -1,0 +1,146 @@
+"""Ops above rank 4 that work along some axes, and treat all the others alike."""
+
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.dims import dims, merged, normal_axis
+from tflite_tac.rewrites.grouping import Grouping, around, grouping, lowered, require_high_rank
+from tflite_tac.rewrites.op_families import REDUCTIONS
+from tflite_tac.rewrites.rule import Declined, rule
+
+
+@rule("lower-rank-softmax", "SOFTMAX LOG_SOFTMAX")
+def lower_rank_softmax(op: Op, build: Builder) -> list[Tensor]:
+    """SOFTMAX or LOG_SOFTMAX above rank 4 runs at rank 4."""
+    source, groups, _ = _along(op, 0, -1)
+    return lowered(op, build, [groups.view(build, source)], _shapes(op, groups))
+
+
+@rule("lower-rank-cumsum", "CUMSUM")
+def lower_rank_cumsum(op: Op, build: Builder) -> list[Tensor]:
+    """CUMSUM above rank 4 runs at rank 4."""
+    source, groups, axis = _along(op, 0, _axis_input(op, 1))
+    return lowered(op, build, [groups.view(build, source), build.ints(axis)], _shapes(op, groups))
+
+
+@rule("lower-rank-arg-max", "ARG_MAX ARG_MIN TOPK_V2")
+def lower_rank_arg_max(op: Op, build: Builder) -> list[Tensor]:
+    """ARG_MAX, ARG_MIN or TOPK_V2 above rank 4 runs at rank 4."""
+    is_top = op.type == "TOPK_V2"
+    source, groups, axis = _along(op, 0, -1 if is_top else _axis_input(op, 1))
+    view = groups.view(build, source)
+    if is_top:
+        return lowered(op, build, [view, *op.inputs[1:]], _shapes(op, groups))
+    shape = dims(view)[:axis] + dims(view)[axis + 1 :]
+    return lowered(op, build, [view, build.ints([axis])], [shape])
+
+
+@rule("lower-rank-concatenation", "CONCATENATION")
+def lower_rank_concatenation(op: Op, build: Builder) -> list[Tensor]:
+    """CONCATENATION above rank 4 runs at rank 4."""
+    _, groups, axis = _along(op, 0, op.options.get("axis", 0))
+    views = [groups.view(build, source) for source in operands(op, len(op.inputs))]
+    return lowered(op, build, views, _shapes(op, groups), axis=axis)
+
+
+@rule("lower-rank-pack", "PACK")
+def lower_rank_pack(op: Op, build: Builder) -> Tensor:
+    """A PACK whose result is above rank 4 becomes CONCATENATION at rank 4."""
+    require_high_rank(op)
+    sources = operands(op, len(op.inputs))
+    (output,) = op.outputs
+    axis = normal_axis(op.options.get("axis", 0), output.rank)
+    if len(sources) == 1:
+        return build.reshape(sources[0], dims(output))
+    # Stacking before an axis lays the data out as joining along that axis does.
+    if axis == output.rank - 1:
+        sources = [build.reshape(source, (*dims(source), 1)) for source in sources]
+    shape = list(dims(sources[0]))
+    shape[axis] *= len(sources)
+    return build.reshape(build.op("CONCATENATION", sources, shape, axis=axis), dims(output))
+
+
+@rule("lower-rank-split", "SPLIT SPLIT_V")
+def lower_rank_split(op: Op, build: Builder) -> list[Tensor]:
+    """SPLIT or SPLIT_V above rank 4 runs at rank 4."""
+    source_at, axis_at = (1, 0) if op.type == "SPLIT" else (0, 2)
+    source, groups, axis = _along(op, source_at, _axis_input(op, axis_at))
+    inputs = list(op.inputs)
+    inputs[source_at], inputs[axis_at] = groups.view(build, source), build.ints(axis)
+    return lowered(op, build, inputs, _shapes(op, groups))
+
+
+@rule("lower-rank-gather", "GATHER")
+def lower_rank_gather(op: Op, build: Builder) -> list[Tensor]:
+    """A GATHER with a tensor above rank 4 takes flat indices from a table of rank 4."""
+    require_high_rank(op)
+    table, indices = operands(op, 2)
+    sizes, picks = dims(table), dims(indices)
+    axis = normal_axis(op.options.get("axis", 0), table.rank)
+    batch = op.options.get("batch_dims", 0)
+    batch += indices.rank * (batch < 0)
+    if batch:
+        parts = sizes[:batch], sizes[batch:axis], sizes[axis : axis + 1], sizes[axis + 1 :]
+        shape, axis = tuple(map(merged, parts)), 2
+        flat = [merged(picks[:batch]), merged(picks[batch:])]
+    else:
+        groups = around(sizes, [axis])
+        shape, axis, flat = groups.shape(sizes), groups.axis(axis), [merged(picks)]
+    inputs = [build.reshape(table, shape), build.reshape(indices, flat)]
+    result = (*shape[:axis], flat[-1], *shape[axis + 1 :])
+    return lowered(op, build, inputs, [result], axis=axis, batch_dims=len(flat) - 1)
+
+
+@rule("lower-rank-update", "DYNAMIC_UPDATE_SLICE")
+def lower_rank_update(op: Op, build: Builder) -> list[Tensor]:
+    """DYNAMIC_UPDATE_SLICE above rank 4 merges the axes that the update covers."""
+    require_high_rank(op)
+    source, update, start = operands(op, 3)
+    pairs = enumerate(zip(dims(source), dims(update), strict=True))
+    groups = around(dims(source), [axis for axis, (old, new) in pairs if old != new or old < 0])
+    # The kernel clamps the start of a covered axis to 0, whatever it is given.
+    start = build.op("GATHER", [start, build.ints(groups.firsts)], [len(groups.firsts)])
+    inputs = [groups.view(build, source), groups.view(build, update), start]
+    return lowered(op, build, inputs, _shapes(op, groups))
+
+
+@rule("lower-rank-reduction", REDUCTIONS)
+def lower_rank_reduction(op: Op, build: Builder) -> Tensor | list[Tensor]:
+    """A reduction above rank 4 runs at rank 4, after a TRANSPOSE if its axes are scattered."""
+    require_high_rank(op)
+    source, named = operands(op, 2)
+    sizes = list(dims(source))
+    axes = {normal_axis(axis, source.rank) for axis in ints_of(named)}
+    if not axes:
+        raise Declined("it reduces no axis")
+    # One reduced axis must remain, even of size 1, because the op may also requantize.
+    only_ones = all(sizes[axis] == 1 for axis in axes)
+    kinds = [None if only_ones and at == min(axes) else at in axes for at in range(source.rank)]
+    groups = grouping(sizes, kinds)
+    if groups is None:
+        order = sorted(range(source.rank), key=lambda axis: axis in axes)
+        sizes, kinds = [sizes[axis] for axis in order], [kinds[axis] for axis in order]
+        source = build.op("TRANSPOSE", [source, build.ints(order)], sizes)
+        groups = grouping(sizes, kinds)
+    assert groups is not None
+    reduced = [new for new, old in enumerate(groups.firsts) if kinds[old] is not False]
+    shape = [1 if axis in reduced else size for axis, size in enumerate(groups.shape(sizes))]
+    inputs = [groups.view(build, source), build.ints(reduced)]
+    return lowered(op, build, inputs, [shape], keep_dims=True)
+
+
+def _along(op: Op, position: int, axis: int) -> tuple[Tensor, Grouping, int]:
+    """That input, a grouping that keeps that axis of it, and the axis's new number."""
+    require_high_rank(op)
+    source = operands(op, position + 1)[position]
+    axis = normal_axis(axis, source.rank)
+    groups = around(dims(source), [axis])
+    return source, groups, groups.axis(axis)
+
+
+def _axis_input(op: Op, position: int) -> int:
+    (axis,) = ints_of(operands(op, position + 1)[position])
+    return axis
+
+
+def _shapes(op: Op, groups: Grouping) -> list[tuple[int, ...]]:
+    return [groups.shape(dims(output)) for output in op.outputs]
