@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tflite_tac.graph import Op
-from tflite_tac.graph.facts import inference_type, unknown_parts
+from tflite_tac.graph import Op, Subgraph
+from tflite_tac.graph.facts import dequantizes_constant, inference_type, unknown_parts
 from tflite_tac.placement.blockers import Blocker
 from tflite_tac.placement.forecast import Forecast, PlacedHazard
 from tflite_tac.placement.partitions import partitions
@@ -52,6 +52,7 @@ def build_report(
         profile=as_text(target.profile.name),
         cost_unit=target.profile.cost_unit,
         reference=target.profile.reference,
+        io_on_cpu=target.profile.io_on_cpu,
         devices=target.names,
         stored_plan=stored_plan,
         plan=r.PlanSummary(
@@ -85,6 +86,7 @@ def build_report(
                 costs[index],
                 planned.partitions[index],
                 stock.partitions[index],
+                *_ends(model.subgraphs[index]),
                 _ops(forecast, index, plan.assignments[index]),
             )
             for index in range(len(costs))
@@ -158,9 +160,18 @@ def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpRep
                 sorted({producers[t] for t in op.inputs if t in producers}),
                 _describe_output(op),
                 bool(unknown_parts(op)),
+                dequantizes_constant(op),
             )
         )
     return reports
+
+
+def _ends(subgraph: Subgraph) -> tuple[list[int], list[int]]:
+    readers, producers = subgraph.readers, subgraph.producers
+    return (
+        sorted({op for tensor in subgraph.inputs for op in readers.get(tensor, ())}),
+        sorted({producers[tensor] for tensor in subgraph.outputs if tensor in producers}),
+    )
 
 
 def _describe_output(op: Op) -> str:

@@ -5,10 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tflite_tac.report.model import BlockerReport, HazardReport, Report, RewriteReport
-from tflite_tac.report.wording import cost, counted, located, op_numbers, short, some
+from tflite_tac.report.wording import (
+    cost,
+    counted,
+    located,
+    op_numbers,
+    short,
+    some,
+    subgraph_title,
+)
 
 _MAX_MESSAGE = 240
-_MAX_REASONS = 3
+_MAX_REASONS = 2
 _EFFECTS = {"wrong-output": "wrong output", "load-failure": "the model will not load"}
 
 Place = tuple[int, Sequence[int]]
@@ -44,15 +52,18 @@ def _blockers(report: Report, limit: int) -> Findings:
         rest = f"and {len(left):,} more, with {refused:,} refused and {stranded:,} stranded ops"
         for flags, count in Counter(b.fixed_by for b in left if b.fixed_by).items():
             rest += f"; {flags} removes {count:,}"
-    return Findings("Blockers", [_blocker(report, blocker) for blocker in shown], rest)
+    title = f"Blockers ({len(report.blockers):,}, largest gain first)" if shown[1:] else "Blockers"
+    return Findings(title, [blocker_finding(report, blocker) for blocker in shown], rest)
 
 
-def _blocker(report: Report, blocker: BlockerReport) -> Finding:
+def blocker_finding(report: Report, blocker: BlockerReport) -> Finding:
     ops = [report.subgraphs[blocker.subgraph].ops[index] for index in blocker.ops]
     one, device = len(ops) == 1, report.devices[0]
     types = some((short(op.label) for op in ops), 3)
     places: list[Place] = [(blocker.subgraph, blocker.ops)]
-    headline = f"{located(report, places)} ({types}) {'is' if one else 'are'} refused"
+    headline = f"{op_numbers(blocker.ops)} ({types}) {'is' if one else 'are'} refused"
+    if len(report.subgraphs) > 1:
+        headline = f"{subgraph_title(report, blocker.subgraph)}: {headline}"
     if blocker.stranded:
         headline += f" and strand{'s' if one else ''} {blocker.stranded:,} more"
     reasons = Counter(reason for op in ops for reason in op.refusals.get(device, ()))

@@ -9,7 +9,7 @@ FORMAT = 1
 
 StoredPlan = Literal["none", "current", "stale"]
 
-_UNITS_PER_MS = {"ns": 1e6, "us": 1e3, "\N{MICRO SIGN}s": 1e3, "ms": 1.0, "s": 1e-3}
+UNITS_PER_MS = {"ns": 1e6, "us": 1e3, "\N{MICRO SIGN}s": 1e3, "ms": 1.0, "s": 1e-3}
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,8 @@ class OpReport:
     """The first output's type and shape, as in FLOAT32[1,8]."""
     unknown: bool
     """Whether it uses an op code, type or option that is newer than this package."""
+    constant: bool
+    """Whether it only dequantizes a constant, so that its output is never transferred."""
 
     @property
     def label(self) -> str:
@@ -98,6 +100,9 @@ class SubgraphReport:
     costs: Costs
     partitions: list[PartitionReport]
     forecast_partitions: list[PartitionReport]
+    input_readers: list[int]
+    output_writers: list[int]
+    """These two list the ops at the subgraph's ends."""
     ops: list[OpReport]
 
 
@@ -172,6 +177,8 @@ class Report:
     cost_unit: str
     reference: str
     """The machine that the costs are estimates for; empty if they describe none."""
+    io_on_cpu: bool
+    """Whether inputs and outputs live on the CPU, so that an accelerator pays to move them."""
     devices: list[str]
     stored_plan: StoredPlan
     """The state of the plan in the model that was read."""
@@ -197,10 +204,9 @@ class Report:
         """The devices that a stock runtime tries before the CPU."""
         return self.devices[: self.devices.index("CPU")]
 
-    def milliseconds(self, cost: float) -> float | None:
-        """None if `cost_unit` is no unit of time."""
-        per_ms = _UNITS_PER_MS.get(self.cost_unit.lower())
-        return None if per_ms is None else cost / per_ms
+    @property
+    def costs_are_times(self) -> bool:
+        return self.cost_unit in UNITS_PER_MS
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, as plain dicts and lists."""
@@ -215,6 +221,12 @@ class Report:
 
     def __str__(self) -> str:
         return self.render()
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the page, in a frame that keeps its styles and script to itself."""
+        from tflite_tac.report.markup import framed
+
+        return framed(self.render("html"))
 
     def __repr__(self) -> str:
         return f"<Report of {self.model or 'a model'!r}: plan {self.plan.cost:g} {self.cost_unit}>"

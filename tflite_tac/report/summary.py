@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tflite_tac.report.model import DeviceShare, Report
 from tflite_tac.report.reasons import op_reasons
-from tflite_tac.report.wording import cost, counted, number, printable, short
+from tflite_tac.report.wording import cost, counted, number, printable, short, some
 
 # The costs are estimates, so a smaller difference names no winner.
 _EVEN = 1.1
@@ -28,9 +28,7 @@ def title(report: Report) -> str:
 
 
 def accelerator_names(report: Report) -> str:
-    return "+".join(short(name, 16) for name in report.accelerators[:3]) + (
-        "+..." if len(report.accelerators) > 3 else ""
-    )
+    return some((short(name, 16) for name in report.accelerators), 3).replace(", ", "+")
 
 
 def verdict(report: Report) -> list[str]:
@@ -65,7 +63,7 @@ def _worth(report: Report, names: str) -> str:
 
 
 def _better(report: Report) -> str:
-    return "faster" if report.milliseconds(0) is not None else "cheaper"
+    return "faster" if report.costs_are_times else "cheaper"
 
 
 def _fallback(report: Report) -> str:
@@ -136,7 +134,7 @@ def signatures(report: Report, limit: int | None) -> Table | None:
     shown = report.signatures[:limit]
     rows = [
         [
-            short(each.key),
+            short(each.key, 28),
             *(
                 cost(value, report.cost_unit)
                 for value in (each.costs.cpu_only, each.costs.forecast, each.costs.plan)
@@ -172,12 +170,12 @@ def notes(report: Report) -> Iterator[str]:
         yield "The plan that was stored in the input is stale, so this one was computed anew."
     if report.reference:
         yield f"Figures are estimates for {short(report.reference, 120)}, not measurements."
-    elif report.milliseconds(0) is not None:
+    elif report.costs_are_times:
         yield "Figures are estimates, not measurements."
     else:
         yield "Figures are estimates in the profile's own unit, not times."
     yield from map(printable, report.notes)
-    yield "No stock runtime reads the plan; it takes effect through `tflite-tac split`."
+    yield "No stock runtime reads the plan; it takes effect through the split command."
     yield "Rewrites take effect on every runtime."
 
 

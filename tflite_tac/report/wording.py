@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tflite_tac.report.model import Report
 
-_MAX_RUNS = 5
+_MAX_RUNS = 4
 _MAX_NAME = 40
 
 

@@ -1,0 +1,97 @@
+"""Small models with known reports."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tflite_tac.graph import Model
+from tflite_tac.serde.builder import GraphBuilder, signature_of
+from tflite_tac.serde.new_model import model_bytes
+
+SHAPE = (1, 64, 64, 32)
+
+NASTY_NAMES = [
+    '</script><img src=x onerror="window.broken=1"><b>bold</b> &amp; <!--',
+    "a|b \\| `code` **bold** _it_ [link](page) ~~gone~~ @someone #12 $x$ www.example.test",
+    "\x1b[31mred\x1b]0;title\x07\r\nnext\x00\u202e",
+    "not utf-8 \udcff\udcfe \uffff ]]>",
+    "w" * 2000,
+    "\u5f20\u91cf/\u00e9",
+]
+
+
+def conv(g, x):
+    weights, bias = g.constant(np.ones((32, 3, 3, 32))), g.constant(np.zeros(32))
+    strides = {"stride_w": 1, "stride_h": 1, "dilation_w_factor": 1, "dilation_h_factor": 1}
+    return g.op("CONV_2D", [x, weights, bias], **strides)
+
+
+def custom(g, x, code="Mystery", name=""):
+    """An op that the GPU refuses, and that no rewrite can remove."""
+    output = g.tensor(x.shape, name=name)
+    g.ops.append(replace(g.add("CUSTOM", [x], [output]), custom_code=code))
+    del g.ops[-2]
+    return output
+
+
+def chain_graph(steps, name="main"):
+    """Each step is an op type, "conv" or "custom". Names are numbered as a converter would."""
+    g = GraphBuilder(name)
+    x = g.input(SHAPE)
+    for step in steps:
+        x = {"conv": conv, "custom": custom}[step](g, x) if step.islower() else g.op(step, [x])
+    return g.subgraph(x)
+
+
+def signatures(**graphs):
+    subgraphs = tuple(chain_graph(steps, key) for key, steps in graphs.items())
+    entries = tuple(signature_of(each, each.name, index) for index, each in enumerate(subgraphs))
+    return model_bytes(Model(subgraphs, entries))
+
+
+def chain(*steps):
+    return signatures(main=steps)
+
+
+def clean():
+    return chain("conv", "TANH", "conv", "conv", "ABS")
+
+
+def blocked():
+    """Op 2 is refused, and strands ops 0 and 1."""
+    return chain("conv", "TANH", "custom", "conv", "conv", "ABS")
+
+
+def wrong_pad():
+    g = GraphBuilder()
+    paddings = g.ints([[0, 0], [1, 1], [0, 0]])
+    return model_bytes(g.model(g.op("PAD", [g.input((1, 8, 4)), paddings], (1, 10, 4))))
+
+
+def unloadable():
+    """The output's size is only known at run time."""
+    g = GraphBuilder()
+    x = g.op("TANH", [g.input((1, 8))])
+    return model_bytes(g.model(g.op("RESHAPE", [x, g.input((2,), "INT32")], (2, 4))))
+
+
+def nasty():
+    """Each name as that of a tensor, a custom op, a subgraph and a signature."""
+    subgraphs = []
+    for name in NASTY_NAMES:
+        g = GraphBuilder(name)
+        x = custom(g, g.op("TANH", [g.input(SHAPE, name="x")], name=f"{name}!"), name, name)
+        subgraphs.append(g.subgraph(g.op("ABS", [g.op("ABS", [x])])))
+    entries = tuple(signature_of(each, each.name, index) for index, each in enumerate(subgraphs))
+    return model_bytes(Model(tuple(subgraphs), entries))
+
+
+def residual(ops):
+    """Blocks with two branches and a skip connection; every fortieth holds a refused op."""
+    g = GraphBuilder()
+    x = g.input(SHAPE)
+    for block in range(ops // 5):
+        left = custom(g, x) if block % 40 == 20 else g.op("TANH", [x])
+        mixed = g.op("MUL", [g.op("ABS", [left]), g.op("LOGISTIC", [x])])
+        x = g.op("ADD", [x, mixed], name=f"block_{block}/add")
+    return model_bytes(g.model(x))

@@ -1,0 +1,191 @@
+"""The report as one HTML page. The words are written here; assets/ draws the graph and ops."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tflite_tac.report import markup, summary
+from tflite_tac.report.findings import findings
+from tflite_tac.report.markup import Markup, tag
+from tflite_tac.report.model import ForecastSummary, OpReport, PlanSummary, Report
+from tflite_tac.report.reasons import op_reasons
+from tflite_tac.report.wording import cost, printable, short
+
+_MAX_BLOCKERS = 50
+_MAX_SIGNATURES = 100
+_MAX_TYPES = 200
+_MAX_TEXT = 2500
+_ACCELERATOR_COLOURS = 4
+_OVERHEAD = "transfers, start-up"
+_SCRIPTS = ("shared.js", "layout.js", "graph.js", "strip.js", "table.js", "page.js")
+
+
+def render_page(report: Report) -> str:
+    body = [_header(report), tag("div", _totals(report), _findings(report), class_="columns")]
+    if report.op_count:
+        script = "\n".join(map(markup.asset, _SCRIPTS))
+        body += [markup.asset("explorer.html"), _cost_by_type(report)]
+        body += [markup.data_script(_data(report)), tag("script", Markup(script))]
+    notes = [*summary.notes(report), *(f"Warning: {each}." for each in report.warnings)]
+    return markup.document(summary.title(report), [*body, tag("footer", " ".join(notes))])
+
+
+def _header(report: Report) -> Markup:
+    first, *others = summary.verdict(report)
+    return tag(
+        "header",
+        tag("div", summary.title(report), class_="muted"),
+        tag("h1", first),
+        tag("p", " ".join(others)),
+    )
+
+
+def _colours(report: Report) -> dict[str, str]:
+    """Each device's CSS class."""
+    others = [name for name in report.devices if name != "CPU"]
+    colours = {name: f"d{index % _ACCELERATOR_COLOURS}" for index, name in enumerate(others)}
+    return colours | {"CPU": "cpu"}
+
+
+def _bar(report: Report, parts: Mapping[str, float], longest: float) -> Markup:
+    colours = _colours(report)
+    segments = (
+        tag(
+            "i",
+            class_=colours.get(name, "overhead"),
+            style=f"width:{100 * value / longest:.2f}%",
+            title=f"{short(name)}: {cost(value, report.cost_unit)}",
+        )
+        for name, value in parts.items()
+        if value > 0
+    )
+    return tag("div", *segments, class_="bar")
+
+
+def _totals(report: Report) -> Markup:
+    def parts(side: ForecastSummary | PlanSummary) -> dict[str, float]:
+        shares = {name: share.cost for name, share in side.by_device.items()}
+        return shares | {_OVERHEAD: side.transfer_cost + side.startup_cost}
+
+    bars = [{"CPU": report.cpu_only.cost}, parts(report.forecast), parts(report.plan)]
+    longest = max(report.cpu_only.cost, report.forecast.cost, report.plan.cost)
+    rows = [
+        tag(
+            "div",
+            tag("span", name, " ", tag("span", remark, class_="muted")),
+            tag("b", figure),
+            _bar(report, bar, longest),
+            class_="total",
+        )
+        for (name, figure, remark), bar in zip(summary.totals(report).rows, bars, strict=True)
+    ]
+    keys = [
+        tag("span", tag("i", class_=f"key {colour}"), short(name))
+        for name, colour in (_colours(report) | {_OVERHEAD: "overhead"}).items()
+    ]
+    tables = [
+        summary.devices(report),
+        summary.signatures(report, _MAX_SIGNATURES),
+        summary.rewrite_effect(report),
+    ]
+    heading = f"Estimates for {short(report.reference, 80)}" if report.reference else "Estimates"
+    return tag(
+        "section",
+        tag("h2", heading),
+        *rows,
+        tag("div", *keys, class_="legend"),
+        *(markup.table(each) for each in tables if each),
+    )
+
+
+def _findings(report: Report) -> Markup:
+    # What gives wrong answers matters more than what is slow.
+    lists = sorted(findings(report, _MAX_BLOCKERS), key=lambda each: each.title != "Hazards")
+    parts = []
+    for found in lists:
+        items = [markup.finding(item, linked=True) for item in found.items]
+        rest = [tag("li", found.rest)] if found.rest else []
+        parts += [tag("h2", found.title), tag("ul", *items, *rest, class_="findings")]
+    nothing = [tag("h2", "Blockers and hazards"), tag("p", "None found.", class_="muted")]
+    return tag("section", tag("div", *(parts or nothing), tabindex=0), class_="filling")
+
+
+def _cost_by_type(report: Report) -> Markup:
+    by_type: dict[str, list[OpReport]] = defaultdict(list)
+    for subgraph in report.subgraphs:
+        for op in subgraph.ops:
+            by_type[op.label].append(op)
+    sides = {label: _type_costs(ops) for label, ops in by_type.items()}
+    longest = max(sum(side.values()) for each in sides.values() for side in each)
+    order = sorted(sides, key=lambda label: -sum(sides[label][1].values()))
+
+    def cells(label: str) -> Iterator[Markup]:
+        ops = by_type[label]
+        yield tag("td", tag("button", short(label), class_="link", data_type=_text(label)))
+        yield tag("td", f"{len(ops):,}", class_="r")
+        yield tag("td", f"{sum(op.forecast == 'CPU' for op in ops):,}", class_="r")
+        for side in sides[label]:
+            yield tag("td", cost(sum(side.values()), report.cost_unit), class_="r")
+            yield tag("td", _bar(report, side, longest), class_="wide")
+
+    header = [tag("th", "Type"), *(tag("th", each, class_="r") for each in ("Ops", "Fall back"))]
+    for title in ("CPU alone", "Stock runtime", "Plan"):
+        header += [tag("th", title, class_="r"), tag("th")]
+    rows = [tag("tr", *cells(label)) for label in order[:_MAX_TYPES]]
+    if len(order) > _MAX_TYPES:
+        rows.append(tag("tr", tag("td", f"and {len(order) - _MAX_TYPES:,} more")))
+    table = tag("table", tag("thead", tag("tr", *header)), tag("tbody", *rows))
+    return tag("section", tag("h2", "Cost by op type"), tag("div", table, class_="scroll"))
+
+
+def _type_costs(ops: list[OpReport]) -> list[dict[str, float]]:
+    """By device: on the CPU alone, in the forecast and in the plan."""
+    sides = [dict.fromkeys(ops[0].costs, 0.0) for _ in range(3)]
+    for op in ops:
+        for side, device in zip(sides, ("CPU", op.forecast, op.device), strict=True):
+            side[device] += op.costs[device] or 0.0
+    return sides
+
+
+def _text(text: str) -> str:
+    return short(text, _MAX_TEXT)
+
+
+def _data(report: Report) -> dict[str, Any]:
+    """What the scripts need. An op is a list, which shared.js gives its names back."""
+    number = {name: index for index, name in enumerate(report.devices)}
+    colours = _colours(report)
+    subgraphs = [
+        {
+            "name": short(subgraph.name),
+            "inputReaders": subgraph.input_readers,
+            "outputWriters": subgraph.output_writers,
+            "partitions": {
+                view: [[printable(each.name), each.ops] for each in found]
+                for view, found in (
+                    ("stock", subgraph.forecast_partitions),
+                    ("plan", subgraph.partitions),
+                )
+            },
+            "ops": [
+                [
+                    *map(_text, (op.label, op.name, op.output)),
+                    number[op.forecast],
+                    number[op.device],
+                    [value and float(f"{value:.4g}") for value in op.costs.values()],
+                    op.inputs,
+                    int(op.constant),
+                    reason.kind,
+                    _text(reason.text),
+                ]
+                for op, reason in zip(subgraph.ops, reasons, strict=True)
+            ],
+        }
+        for subgraph, reasons in zip(report.subgraphs, op_reasons(report), strict=True)
+    ]
+    return {
+        "unit": short(report.cost_unit, 12),
+        "devices": [{"name": short(name), "colour": colours[name]} for name in report.devices],
+        "host": number["CPU"] if report.io_on_cpu else None,
+        "subgraphs": subgraphs,
+    }
