@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from tflite_tac.errors import UsageError
+from tflite_tac.report.summary import Table
+from tflite_tac.report.text import table_lines
+from tflite_tac.report.wording import printable
 
 
 def is_json(format: str) -> bool:
@@ -13,12 +16,6 @@ def is_json(format: str) -> bool:
     return name == "json"
 
 
-def printable(text: str) -> str:
-    """A name from a file must not break a line or steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+def table(header: Sequence[str], align: str, rows: Sequence[Sequence[str]]) -> list[str]:
+    """`align` has an l or an r for each column."""
+    return table_lines(Table(list(header), align, [list(map(printable, row)) for row in rows]))

@@ -4,8 +4,9 @@ import json
 import math
 from dataclasses import asdict, dataclass
 
-from tflite_tac.commands.plain_text import aligned, printable
+from tflite_tac.commands.plain_text import table
 from tflite_tac.errors import TacError
+from tflite_tac.report.wording import counted, printable
 
 FORMAT = 1
 
@@ -70,9 +71,7 @@ class Verification:
             )
         lines += [f"FAILED: {failure}" for failure in self.failures]
         if self.passed:
-            lines.append(
-                f"PASSED: the outputs agree over {self.calls} call{'s' * (self.calls > 1)}"
-            )
+            lines.append(f"PASSED: the outputs agree over {counted(self.calls, 'call')}")
         return "\n".join(map(printable, lines))
 
     def to_json(self) -> str:
@@ -95,7 +94,8 @@ class Verification:
             )
             for o in self.outputs
         ]
-        return [*aligned([("output", "on", "error", "tolerance", ""), *rows]), ""] if rows else []
+        header = ("output", "on", "error", "tolerance", "")
+        return [*table(header, "llrrl", rows), ""] if rows else []
 
 
 class VerificationError(TacError):

@@ -219,8 +219,8 @@ class _Check:
     ) -> None:
         try:
             got = self._by_output(trial, found)
-        except KeyError as name:
-            self.problems.append(f"on {backend}, the other model gave no output {name}")
+        except KeyError as missing:
+            self.problems.append(f"on {backend}, the other model gave no output {missing}")
             return
         for (key, name), want in self._by_output(trial, expected).items():
             tensor = self.entries[key].outputs[name]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model, Tensor
 from tflite_tac.runtime.child import RuntimeFailure
 from tflite_tac.runtime.interface import EntryPoint, entry_points
@@ -25,6 +26,14 @@ class Call:
     inputs: Arrays
     is_resized: bool = False
 
+    def outputs(self, loaded: LoadedModel) -> Arrays:
+        # The two APIs call a sole signature by different keys, if a tool made it up.
+        key = self.signature if len(loaded.signatures) > 1 else None
+        try:
+            return loaded.run(self.inputs, key)
+        except UsageError as error:
+            raise RuntimeFailure(f"LiteRT reads the file differently: {error}") from error
+
 
 @dataclass
 class Trial:
@@ -34,7 +43,7 @@ class Trial:
     def outputs(self, loaded: LoadedModel) -> list[Arrays]:
         """Make the calls in order on a fresh model, and close it."""
         with loaded:
-            return [loaded.run(call.inputs, call.signature) for call in self.calls]
+            return [call.outputs(loaded) for call in self.calls]
 
 
 def is_stateful(model: Model) -> bool:
@@ -150,7 +159,7 @@ class _Prober:
 
     def _is_finite(self, call: Call) -> bool:
         self.loaded = self.loaded or self.load()
-        outputs = self.loaded.run(call.inputs, call.signature).values()
+        outputs = call.outputs(self.loaded).values()
         return all(np.isfinite(array).all() for array in outputs if array.dtype.kind in "fc")
 
 

@@ -1,0 +1,39 @@
+"""The `run` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tflite_tac
+from tflite_tac.cli import console
+from tflite_tac.cli.verify import InputsOption, PlainFormatOption, TimeLimitOption
+from tflite_tac.commands.plain_text import is_json
+from tflite_tac.commands.run import DEFAULT_RUNS
+from tflite_tac.commands.verify import TIME_LIMIT_S
+
+
+def run(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `split` wrote.")],
+    inputs: InputsOption = None,
+    signature: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Run only this signature.")
+    ] = None,
+    runs: Annotated[int, typer.Option(metavar="N", help="How often to time each.")] = DEFAULT_RUNS,
+    cpu_only: Annotated[
+        bool, typer.Option("--cpu-only", help="Run every piece on the CPU.")
+    ] = False,
+    time_limit: TimeLimitOption = TIME_LIMIT_S,
+    format: PlainFormatOption = "text",
+) -> None:
+    """Run a split model, each piece on its device, and show the times beside the estimates."""
+    as_json = is_json(format)
+    result = tflite_tac.run(
+        folder,
+        inputs=inputs,
+        signature=signature,
+        runs=runs,
+        cpu_only=cpu_only,
+        time_limit=time_limit,
+    )
+    console.out(result.to_json() if as_json else str(result))

@@ -1,0 +1,190 @@
+"""Cut a model into one runnable file for each partition of its plan."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import combinations
+from typing import Unpack
+
+from tflite_tac.commands.options import PlanningOptions, given, planning_from
+from tflite_tac.commands.plain_text import table
+from tflite_tac.commands.planned import plan_file
+from tflite_tac.commands.stored_plan import read_stored
+from tflite_tac.errors import ModelError
+from tflite_tac.files import Chunk
+from tflite_tac.placement.forecast import Forecast, forecast
+from tflite_tac.placement.plan import Plan
+from tflite_tac.placement.problem import price
+from tflite_tac.report.wording import cost, counted, op_numbers, printable
+from tflite_tac.runtime.interface import EntryPoint, entry_points
+from tflite_tac.serde.appended_zip import find_zip
+from tflite_tac.serde.new_model import model_chunks
+from tflite_tac.serde.reader import ModelFile, blaming, read_model
+from tflite_tac.serde.source import ModelInput, PathLike, Source
+from tflite_tac.splitting import manifest as m
+from tflite_tac.splitting.folder import sha256_of, write_folder
+from tflite_tac.splitting.pieces import Chain, cut_chain
+from tflite_tac.splitting.state import State, describe
+
+Files = dict[str, list[Chunk]]
+
+# Their code lies outside the graph, or counts on the whole model's memory layout.
+_PRECOMPILED = ("DISPATCH_OP", "ethos-u")
+
+
+class Split:
+    """A model's pieces and their manifest. Nothing is written until `save`."""
+
+    def __init__(
+        self, manifest: m.Manifest, files: Files, warnings: Sequence[str], source: Source
+    ) -> None:
+        self.manifest = manifest
+        self.warnings = list(warnings)
+        self._files = files
+        self._source = source
+
+    def save(self, folder: PathLike) -> None:
+        """Write all of it or nothing. A former split there is replaced; other files stay."""
+        text = self.manifest.to_json() + "\n"
+        write_folder(folder, {**self._files, m.NAME: [text.encode()]}, self._source)
+
+    def __str__(self) -> str:
+        return "\n\n".join("\n".join(self._lines(each)) for each in self.manifest.signatures)
+
+    def _lines(self, signature: m.SignatureEntry) -> Iterator[str]:
+        unit, estimates = self.manifest.cost_unit, signature.estimates
+        title = f"Signature {printable(signature.key)}" if signature.key else "Model"
+        yield f"{title}: {counted(len(signature.pieces), 'piece')}\n"
+        rows = [
+            (p.file, p.device, f"{p.ops:,}", f"{self._size(p):,}", cost(p.estimate, unit))
+            for p in signature.pieces
+        ]
+        yield from table(("piece", "device", "ops", "bytes", "estimate"), "llrrr", rows)
+        yield ""
+        totals = {
+            "split, with a start-up for each piece": estimates.split,
+            "the plan, in one runtime": estimates.plan,
+            "unsplit, on a stock runtime": estimates.forecast,
+            "unsplit, on the CPU alone": estimates.cpu_only,
+        }
+        rows = [(name, cost(value, unit)) for name, value in totals.items()]  # type: ignore[misc]
+        yield from table((f"profile {printable(self.manifest.profile)}", "estimate"), "lr", rows)
+        if len(signature.pieces) > 1 and estimates.split > min(
+            estimates.forecast, estimates.cpu_only
+        ):
+            yield "\nBy these estimates, the unsplit model is faster."
+
+    def _size(self, piece: m.PieceEntry) -> int:
+        return sum(map(len, self._files[piece.file]))
+
+
+def split(model: ModelInput, **options: Unpack[PlanningOptions]) -> Split:
+    """Cut `model`, a path or bytes, along its stored plan, or a new one if any option is given.
+
+    Raises ModelError, with the reason, for a model that can't be cut safely.
+    """
+    file = read_model(model)
+    stock, plan, warnings = _plan(file, options)
+    files: Files = {}
+    with blaming(f"{file.source.name}: cannot split it"):
+        chains = _chains(stock, plan)
+        width = len(str(sum(len(chain.pieces) for chain in chains) - 1))
+        signatures = tuple(_signature(chain, stock, plan, files, width) for chain in chains)
+    warnings += [warning for chain in chains for warning in _departures(chain, stock, plan)]
+    if _has_attachments(file):
+        warnings.append("the pieces lack the model's TFLITE_METADATA and packed files")
+    profile = stock.target.profile
+    return Split(
+        m.Manifest(profile.name, profile.cost_unit, signatures), files, warnings, file.source
+    )
+
+
+def _plan(file: ModelFile, options: PlanningOptions) -> tuple[Forecast, Plan, list[str]]:
+    planning, stored = planning_from(options), read_stored(file.model)
+    if stored.found and not given(options):
+        target, plan = stored.found
+        return forecast(file.model, target), plan, []
+    planned = plan_file(file, planning, stored)
+    warnings = list(planned.report.warnings)
+    if stored.state == "stale" and not given(options):
+        warnings.append(f"the stored plan is stale ({stored.problem}), so a new one is used")
+    return planned.forecast, planned.plan, warnings
+
+
+def _chains(stock: Forecast, plan: Plan) -> list[Chain]:
+    model, state = stock.model, State(stock.model)
+    for op in (op for subgraph in model.subgraphs for op in subgraph.ops):
+        if op.custom_code in _PRECOMPILED:
+            raise ModelError(f"it is precompiled for an NPU ({op.custom_code}); split its source")
+    chains = []
+    for key, entry in entry_points(model).items():
+        with blaming(f"signature {key!r}" if key else "subgraph 0"):
+            chains.append(cut_chain(stock, plan.assignments[entry.subgraph], entry, state))
+    for first, second in combinations([chain for chain in chains if chain.state], 2):
+        if shared := first.state & second.state & (first.written | second.written):
+            raise ModelError(
+                f"signatures {first.entry.key!r} and {second.entry.key!r} share "
+                f"{describe(shared)}, and separate files can't share state"
+            )
+    return chains
+
+
+def _signature(
+    chain: Chain, stock: Forecast, plan: Plan, files: Files, width: int
+) -> m.SignatureEntry:
+    """Adds the pieces to `files`."""
+    pieces = []
+    for piece in chain.pieces:
+        group, device = piece.group, stock.target.names[piece.group.device]
+        label = "".join(c for c in device.lower() if c.isascii() and c.isalnum())[:32]
+        name = f"piece_{len(files):0{width}}_{label}.tflite"
+        files[name] = list(model_chunks(piece.model))
+        inputs, outputs = (
+            tuple(chain.ports[tensor].name for tensor in ends)
+            for ends in (group.inputs, group.outputs)
+        )
+        ops, estimate = len(group.positions), round(piece.estimate, 3)
+        digest = sha256_of(files[name])
+        pieces.append(
+            m.PieceEntry(name, device, inputs, outputs, ops, bool(group.state), estimate, digest)
+        )
+    taken, returned = (
+        tuple(m.Binding(name, chain.ports[tensor].name) for name, tensor in named.items())
+        for named in (chain.entry.inputs, chain.entry.outputs)
+    )
+    tensors = tuple(map(m.TensorEntry.of, chain.ports.values()))
+    total = sum(piece.estimate for piece in chain.pieces)
+    estimates = m.Estimates(
+        *(round(float(e), 3) for e in (total, *_unsplit(chain.entry, stock, plan)))
+    )
+    return m.SignatureEntry(chain.entry.key, taken, returned, tuple(pieces), tensors, estimates)
+
+
+def _unsplit(entry: EntryPoint, stock: Forecast, plan: Plan) -> Iterator[float]:
+    """The cost of the plan, of the forecast and of the CPU alone."""
+    reached = stock.model.reachable([entry.subgraph])
+    on_cpu = {index: [stock.target.cpu] * len(plan.assignments[index]) for index in reached}
+    for assignments in (plan.assignments, stock.assignments, on_cpu):
+        yield sum(price(stock.tables[i].problem, assignments[i]).total for i in reached)
+
+
+def _departures(chain: Chain, stock: Forecast, plan: Plan) -> Iterator[str]:
+    """Where the pieces differ from the plan."""
+    of = f" of signature {chain.entry.key!r}" if len(stock.model.signatures) > 1 else ""
+    if chain.moved:
+        (reason, _), *others = Counter(chain.moved.values()).most_common()
+        yield (
+            f"the plan is not followed for {op_numbers(sorted(chain.moved))}{of}, now on the CPU: "
+            f"{reason}{'; and other reasons' * bool(others)}"
+        )
+    called = set(stock.model.reachable([chain.entry.subgraph])) - {chain.entry.subgraph}
+    bodies = [plan.assignments[index] for index in called if not stock.tables[index].caller]
+    if any(device != stock.target.cpu for body in bodies for device in body):
+        yield f"the subgraphs that control flow{of} calls run on their caller's device"
+
+
+def _has_attachments(file: ModelFile) -> bool:
+    with suppress(ModelError):
+        if find_zip(file.data, file.payload_end):
+            return True
+    return file.model.find_metadata("TFLITE_METADATA") is not None

@@ -1,0 +1,1 @@
+"""Cut a planned model into files that each run on one device, and chain them again."""

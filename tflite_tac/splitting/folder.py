@@ -1,0 +1,102 @@
+"""Write a split model's folder whole or not at all, and harm no file that is not a split's."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from tflite_tac.errors import ModelError, OutputError
+from tflite_tac.files import Chunk
+from tflite_tac.serde.source import PathLike, Source
+from tflite_tac.splitting import manifest
+
+
+def sha256_of(chunks: Iterable[Chunk]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_folder(path: PathLike, files: Mapping[str, Iterable[Chunk]], source: Source) -> None:
+    """The manifest must come last among `files`, so that it never names a missing piece."""
+    name = os.fspath(path)
+    if not name or "\0" in name:
+        raise OutputError(f"{name!r} is no folder name")
+    folder = Path(os.path.realpath(name))
+    try:
+        if folder.is_dir():
+            _update(folder, files, _replaceable(folder, files, source))
+        elif folder.exists():
+            raise OutputError("it is a file")
+        else:
+            with _scratch(folder.parent) as new:
+                _write(new, files)
+                new.rename(folder)
+    except FileNotFoundError as error:
+        raise OutputError(f"{name}: cannot write it: its parent folder does not exist") from error
+    except (OSError, OutputError) as error:
+        reason = (error.strerror or "").lower() if isinstance(error, OSError) else error
+        raise OutputError(f"{name}: cannot write it: {reason}") from error
+
+
+def _replaceable(folder: Path, names: Iterable[str], source: Source) -> list[str]:
+    """The files of the former split, its manifest first. A piece that was changed is not one."""
+    former = []
+    with suppress(ModelError):
+        pieces = (
+            manifest.read_manifest(folder).pieces if (folder / manifest.NAME).is_file() else None
+        )
+        if pieces is not None:
+            former = [manifest.NAME] + [
+                piece.file
+                for piece in pieces
+                if (path := folder / piece.file).is_file()
+                and file_sha256(path) == piece.sha256
+                and not source.is_at(path)
+            ]
+    for name in set(names).difference(former):
+        if os.path.lexists(folder / name):
+            what = "is the input" if source.is_at(folder / name) else "is not a former split's"
+            raise OutputError(f"its {name} {what}; move that file, or choose another folder")
+    return former
+
+
+def _update(folder: Path, files: Mapping[str, Iterable[Chunk]], former: list[str]) -> None:
+    """In place, because the folder may hold other files, or be the working directory."""
+    with _scratch(folder) as new, _scratch(folder) as old, ExitStack() as undo:
+        _write(new, files)
+        moves = [(folder / name, old / name) for name in former]
+        for origin, target in moves + [(new / name, folder / name) for name in files]:
+            undo.callback(_move_back, origin, target)
+            origin.rename(target)
+        undo.pop_all()
+
+
+def _move_back(origin: Path, target: Path) -> None:
+    if not os.path.lexists(origin):
+        target.rename(origin)
+
+
+def _write(folder: Path, files: Mapping[str, Iterable[Chunk]]) -> None:
+    for name, chunks in files.items():
+        with (folder / name).open("xb") as file:
+            file.writelines(chunks)
+
+
+@contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    # Not from `tempfile`, whose folders ignore the umask.
+    path = parent / f".tflite-tac-{os.urandom(6).hex()}.tmp"
+    try:
+        path.mkdir()
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
