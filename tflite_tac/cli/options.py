@@ -2,11 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from tflite_tac.cli import console
+from tflite_tac.errors import UsageError
+from tflite_tac.gate.config import REWRITE_KEYS, find_config, read_config
 
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A .tflite file.", show_default=False)
@@ -14,10 +20,18 @@ ModelArgument = Annotated[
 FormatOption = Annotated[
     str,
     typer.Option(
-        "--format", metavar="FORMAT", help="text, json, markdown, html or model-explorer."
+        "--format",
+        metavar="FORMAT",
+        help="text, json, markdown, html, or model-explorer[:forecast|reason|cost].",
     ),
 ]
 OpsOption = Annotated[bool, typer.Option("--ops", help="List every op.")]
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", metavar="FILE", help="Settings, in place of pyproject.toml's [tool.tflite-tac]."
+    ),
+]
 
 
 def _text(metavar: str, help: str, *flags: str) -> tuple[Any, Any]:
@@ -52,19 +66,40 @@ _PLANNING = {
 
 
 def with_planning_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the planning flags. They arrive in its `**planning`, None if not given."""
+    """Give a command of one `model` the planning flags and `--config`.
+
+    They arrive in its `**planning`, from a flag or else from the settings, or as None.
+    """
+
+    @functools.wraps(command)
+    def configured(config: Path | None, **arguments: Any) -> None:
+        # Only annotate writes the model that rewrites make. The others take a file as it is.
+        _apply_config(config, arguments, takes_as_it_is=command.__name__ != "annotate")
+        command(**arguments)
+
+    return _with_flags(configured, _flags(_PLANNING) | {"config": ConfigOption})
+
+
+def with_placement_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the planning flags that leave the graph alone."""
+    return _with_flags(command, _flags(name for name in _PLANNING if name not in REWRITE_KEYS))
+
+
+def _flags(names: Iterable[str]) -> dict[str, Any]:
+    return {name: Annotated[_PLANNING[name]] for name in names}
+
+
+def _with_flags(command: Callable[..., None], flags: dict[str, Any]) -> Callable[..., None]:
     signature = inspect.signature(command)
     own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
     shared = [
-        inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
-        )
-        for name, (kind, option) in _PLANNING.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in flags.items()
     ]
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        for name in _PLANNING:
+        for name in flags:
             if arguments[name] in ([], False):
                 arguments[name] = None
         command(**arguments)
@@ -72,3 +107,35 @@ def with_planning_options(command: Callable[..., None]) -> Callable[..., None]:
     wrapper.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {p.name: p.annotation for p in own + shared}
     return wrapper
+
+
+def _apply_config(path: Path | None, arguments: dict[str, Any], takes_as_it_is: bool) -> None:
+    config, model = read_config(path or find_config()), arguments["model"]
+    values = {
+        name: value
+        for name, value in config.values_for(model).items()
+        if name in _PLANNING and arguments[name] is None
+        if not (takes_as_it_is and name in REWRITE_KEYS)
+    }
+    # It takes a flag to set a stored plan aside; standing settings do not.
+    has_flags = any(arguments[name] is not None for name in _PLANNING)
+    if values and (has_flags or not takes_as_it_is or not _holds_plan(model)):
+        arguments |= values
+        console.note(f"using {', '.join(values).replace('_', '-')} from {config.path}")
+
+
+def _holds_plan(model: Path) -> bool:
+    from tflite_tac.commands.stored_plan import read_stored
+    from tflite_tac.serde.reader import read_model
+
+    # A pipe can only be read once.
+    return os.path.isfile(model) and read_stored(read_model(model).model).state == "current"
+
+
+def refuse_to_overwrite(output: str) -> None:
+    """A report must never take the place of a model."""
+    with suppress(OSError):
+        if os.path.isfile(output):
+            with open(output, "rb") as file:
+                if file.read(8)[4:] == b"TFL3":
+                    raise UsageError(f"{output}: the report would overwrite a model")

@@ -102,7 +102,7 @@ class SubgraphReport:
     forecast_partitions: list[PartitionReport]
     input_readers: list[int]
     output_writers: list[int]
-    """These two list the ops at the subgraph's ends."""
+    """The ops that write an output; `input_readers` read an input."""
     ops: list[OpReport]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tflite_tac.report.model import DeviceShare, Report
 from tflite_tac.report.reasons import op_reasons
-from tflite_tac.report.wording import cost, counted, number, printable, short, some
+from tflite_tac.report.wording import cost, counted, number, short, some
 
 # The costs are estimates, so a smaller difference names no winner.
 _EVEN = 1.1
@@ -35,7 +35,9 @@ def verdict(report: Report) -> list[str]:
     """A few sentences, the weightiest first."""
     forecast, names = report.forecast, accelerator_names(report)
     if forecast.loads is False:
-        return [f"A stock runtime will not load this model{names and f' with the {names}'}."]
+        blamed = {h.device for h in report.hazards if h.strikes and h.effect == "load-failure"}
+        when = "" if "CPU" in blamed else f" with the {names}"
+        return [f"A stock runtime will not load this model{when}."]
     sentences = [_worth(report, names)]
     if forecast.cpu_ops < report.op_count:
         sentences.append(_fallback(report))
@@ -174,7 +176,6 @@ def notes(report: Report) -> Iterator[str]:
         yield "Figures are estimates, not measurements."
     else:
         yield "Figures are estimates in the profile's own unit, not times."
-    yield from map(printable, report.notes)
     yield "No stock runtime reads the plan; it takes effect through the split command."
     yield "Rewrites take effect on every runtime."
 

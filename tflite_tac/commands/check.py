@@ -1,0 +1,185 @@
+"""The CI gate: hold models to budgets and baselines."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Unpack, cast
+
+from tflite_tac.commands.options import Planning, PlanningOptions, Texts, given, planning_from
+from tflite_tac.commands.planned import advised, plan_file
+from tflite_tac.errors import TacError, UsageError, suggestion
+from tflite_tac.gate.baseline import Baseline, baseline_of, find_baselines
+from tflite_tac.gate.budgets import WAIVERS, Budgets, budgets_from
+from tflite_tac.gate.config import REWRITE_KEYS, Config, read_config
+from tflite_tac.gate.inputs import Input, find_inputs
+from tflite_tac.gate.judge import judge
+from tflite_tac.gate.result import CheckResult, ModelCheck
+from tflite_tac.placement.pins import resolve_pins
+from tflite_tac.report.build import as_text
+from tflite_tac.report.model import FORMAT, UNITS_PER_MS
+from tflite_tac.serde.reader import read_model
+from tflite_tac.serde.schema import OP_CODES
+from tflite_tac.serde.source import ModelInput, PathLike
+
+# A process takes about as long to start as this many ordinary models take to check.
+_MODELS_PER_WORKER = 4
+_MAX_DEFAULT_JOBS = 8
+
+
+@dataclass(frozen=True)
+class _Job:
+    input: Input
+    options: PlanningOptions
+    budgets: Budgets
+    baseline: Baseline | Path | None
+    lacks_baseline: bool
+    """Whether one was asked for that has no entry for this model."""
+
+
+def check(
+    models: ModelInput | Iterable[ModelInput],
+    *,
+    max_cpu_ops: int | None = None,
+    min_gpu_share: float | str | None = None,
+    max_latency_ms: float | None = None,
+    allow_fallback: Texts | None = None,
+    waive: Texts | None = None,
+    baseline: PathLike | None = None,
+    tolerance: float | str | None = None,
+    config: PathLike | None = None,
+    jobs: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    **options: Unpack[PlanningOptions],
+) -> CheckResult:
+    """Judge the forecast of each model, given as files, folders or bytes, just as it is.
+
+    A bad model is part of the result; only a wrong option raises. Arguments win over the TOML
+    file `config`. `progress` is called with the number of models done, and of all.
+    """
+    if rewriting := [key for key in given(options) if key in REWRITE_KEYS]:
+        raise UsageError(f"check takes no {rewriting[0]}: rewrite with annotate, and check that")
+    arguments = {
+        "max_cpu_ops": max_cpu_ops,
+        "min_gpu_share": min_gpu_share,
+        "max_latency_ms": max_latency_ms,
+        "allow_fallback": allow_fallback,
+        "waive": waive,
+        "baseline": baseline,
+        "tolerance": tolerance,
+    }
+    flags = {key: value for key, value in arguments.items() if value is not None} | given(options)
+    settings = read_config(config)
+    todo = _jobs(find_inputs(models), settings, flags)
+    done: dict[int, ModelCheck] = {}
+    tell = progress or (lambda done, total: None)
+    tell(0, len(todo))
+    for index, outcome in _run(todo, settings.values.get("jobs") if jobs is None else jobs):
+        done[index] = outcome
+        tell(len(done), len(todo))
+    checked = [done[index] for index in range(len(todo))]
+    warnings = list(dict.fromkeys(_warnings(todo, checked, settings)))
+    return CheckResult(FORMAT, all(m.status == "passed" for m in checked), warnings, checked)
+
+
+def _jobs(inputs: list[Input], settings: Config, flags: dict[str, Any]) -> list[_Job]:
+    """Every option is checked here, before any model is."""
+    names = [each.name for each in inputs]
+    baselines = cache(lambda path: find_baselines(Path(path), names))
+    units: dict[str, str] = {}
+    jobs = []
+    for each in inputs:
+        values = settings.values_for(each.path) | flags
+        budgets = budgets_from(values, lambda key: f"--{key.replace('_', '-')}")
+        keys = [key for key in PlanningOptions.__annotations__ if key not in REWRITE_KEYS]
+        options = cast(PlanningOptions, {key: values[key] for key in keys if key in values})
+        if repr(options) not in units:
+            units[repr(options)] = planning_from(options).target.profile.cost_unit
+        if (
+            budgets.max_latency_ms is not None
+            and (unit := units[repr(options)]) not in UNITS_PER_MS
+        ):
+            raise UsageError(f"--max-latency-ms needs a profile of times; this one counts {unit}")
+        found = baselines(values["baseline"]).get(each.name) if "baseline" in values else None
+        jobs.append(_Job(each, options, budgets, found, "baseline" in values and found is None))
+    return jobs
+
+
+def _run(jobs: list[_Job], wanted: int | None) -> Iterator[tuple[int, ModelCheck]]:
+    count = _worker_count(jobs, wanted)
+    if count < 2:
+        yield from enumerate(map(_check_one, jobs))
+        return
+    from tflite_tac.gate.workers import in_workers
+
+    for index, outcome in in_workers(_check_one, jobs, count):
+        name = jobs[index].input.name
+        died = ModelCheck(name, "error", f"{name}: its process died, perhaps for lack of memory")
+        yield index, outcome or died
+
+
+def _worker_count(jobs: list[_Job], wanted: int | None) -> int:
+    if wanted is None:
+        wanted = min(os.cpu_count() or 1, _MAX_DEFAULT_JOBS, len(jobs) // _MODELS_PER_WORKER)
+    elif not isinstance(wanted, int) or wanted < 1:
+        raise UsageError(f"--jobs must be a whole number of 1 or more, not {wanted!r}")
+    # Hardware given as an object lives in this process, and a frozen app has no Python to start.
+    devices = jobs[0].options.get("devices") or ""
+    by_name = isinstance(devices, Sequence) and all(isinstance(each, str) for each in devices)
+    can_start = by_name and sys.executable and not getattr(sys, "frozen", False)
+    return min(wanted, len(jobs)) if can_start else 1
+
+
+def _check_one(job: _Job) -> ModelCheck:
+    name, model = job.input.name, job.input.model
+    if model is None:
+        return ModelCheck(name, "error", job.input.error)
+    try:
+        return _judged(job, model)
+    except Exception as error:
+        # Whatever one model does to us, the others still get their verdicts.
+        message = as_text(str(error) if isinstance(error, TacError) else f"unexpected {error!r}")
+        is_named = message.startswith(as_text(str(job.input.path or name)))
+        return ModelCheck(name, "error", message if is_named else f"{name}: {message}")
+
+
+def _judged(job: _Job, model: Path | bytes) -> ModelCheck:
+    planning = planning_from(job.options)
+    file = read_model(model)
+    planned = plan_file(file, planning)
+    baseline = job.baseline
+    if isinstance(baseline, Path):
+        # Pins were written for today's model, and change no forecast.
+        earlier = plan_file(read_model(baseline), Planning(planning.target, "greedy"))
+        baseline = baseline_of(earlier.report.to_dict())
+    outcome = judge(job.input.name, planned.report, job.budgets, baseline)
+    if outcome.failures:
+        # Trying rewrites takes time, so only a failure is told which of them would help.
+        pins = resolve_pins(file.model, planning.target, planning.filters).pins
+        report = advised(planned, planning, pins).report
+        outcome = judge(job.input.name, report, job.budgets, baseline)
+    return outcome
+
+
+def _warnings(jobs: list[_Job], checked: list[ModelCheck], settings: Config) -> Iterator[str]:
+    """Settings that did nothing may be misspelled."""
+    reports = [each.report for each in checked if each.report]
+    for job, each in zip(jobs, checked, strict=True):
+        if each.report:
+            yield from (f"{each.path}: {warning}" for warning in each.report.warnings)
+            if job.lacks_baseline:
+                yield f"{each.path}: the baseline has no model of that name"
+    used = {pattern for job in jobs for pattern in settings.patterns_for(job.input.path)}
+    for pattern in settings.models:
+        if pattern not in used:
+            yield f'{settings.path}: models."{pattern}" matches none of these models'
+    known = {*WAIVERS, *(hazard.kind for report in reports for hazard in report.hazards)}
+    for name in sorted({name for job in jobs for name in job.budgets.waive} - known):
+        hint = suggestion(name, known) or f"; name a hazard's kind, or {', '.join(WAIVERS)}"
+        yield f"--waive {name} waives nothing{hint}"
+    if types := {name for job in jobs for name in job.budgets.allow_fallback} - set(OP_CODES):
+        labels = {op.label.upper() for report in reports for s in report.subgraphs for op in s.ops}
+        for name in sorted(types - labels):
+            yield f"--allow-fallback {name} names no op{suggestion(name, {*OP_CODES, *labels})}"

@@ -1,0 +1,151 @@
+"""The forms that the result of `check` can take."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from tflite_tac.errors import UsageError
+from tflite_tac.gate.judge import gpu_share
+from tflite_tac.gate.result import CheckResult, ModelCheck
+from tflite_tac.report import formats, markdown, markup, text
+from tflite_tac.report.findings import Finding
+from tflite_tac.report.markup import Markup, tag
+from tflite_tac.report.summary import Table
+from tflite_tac.report.wording import cost, counted, printable, short
+
+FORMATS = (*formats.FORMATS, "junit")
+
+_LABELS = {"passed": "PASS", "failed": "FAIL", "error": "ERROR"}
+_MAX_PATH = 200
+_MAX_MARKDOWN_ROWS = 100
+
+
+def render(result: CheckResult, name: str) -> str:
+    form = formats.checked_format(name, FORMATS)
+    if form == "json":
+        return json.dumps(result, default=vars)
+    if form.startswith(formats.EXPLORER):
+        if len(result.models) != 1 or result.models[0].report is None:
+            raise UsageError("an overlay describes one readable model; check that one by itself")
+        return result.models[0].report.render(form)
+    return {"text": _text, "markdown": _markdown, "html": _html, "junit": _junit}[form](result)
+
+
+def _tally(result: CheckResult) -> str:
+    counts = Counter[str](model.status for model in result.models)
+    words = {"passed": "passed", "failed": "failed", "error": "could not be checked"}
+    parts = [f"{counts[status]:,} {word}" for status, word in words.items() if counts[status]]
+    return f"{counted(len(result.models), 'model')}: {', '.join(parts)}"
+
+
+def _footnote(result: CheckResult) -> str:
+    phones = {m.report.reference: None for m in result.models if m.report and m.report.reference}
+    return f"Costs are estimates{' for ' if phones else ''}{short(', '.join(phones), 120)}."
+
+
+def _figures(model: ModelCheck) -> list[str]:
+    """Ops on the CPU, the GPU's share and the cost, all of the forecast."""
+    if (report := model.report) is None:
+        return ["", "", ""]
+    return [
+        f"{report.forecast.cpu_ops:,} of {report.op_count:,}",
+        # Rounded down, so that 100% means all.
+        f"{int(100 * gpu_share(report) + 1e-9)}%",
+        cost(report.forecast.cost, report.cost_unit),
+    ]
+
+
+def _status_line(model: ModelCheck) -> str:
+    line = f"{_LABELS[model.status]} {short(model.path, _MAX_PATH)}"
+    figures = "{} ops on the CPU, GPU share {}, {}".format(*_figures(model))
+    return f"{line}: {figures}" if model.report else line
+
+
+def _findings(model: ModelCheck) -> list[Finding]:
+    """Several budgets may fail for one cause, which is then told once."""
+    found = [Finding(printable(model.error), [], [])] if model.error else []
+    shown: list[str] = []
+    for failure in model.failures:
+        details = failure.details
+        if failure.value is not None:
+            details = [detail for detail in details[:-1] if detail not in shown] + details[-1:]
+        shown += details
+        found.append(Finding(f"{failure.check}: {failure.message}", details, []))
+    remarks = [f"waived {failure.check}: {failure.message}" for failure in model.waived]
+    remarks += [f"note: {note}" for note in model.notes if note not in shown]
+    return found + [Finding(remark, [], []) for remark in remarks]
+
+
+def _lines(model: ModelCheck) -> list[str]:
+    return [line for item in _findings(model) for line in text.finding_lines(item)]
+
+
+def _text(result: CheckResult) -> str:
+    lines = [line for model in result.models for line in (_status_line(model), *_lines(model))]
+    return "\n".join([*lines, "", f"{_tally(result)}. {_footnote(result)}"])
+
+
+def _worst_first(result: CheckResult) -> list[ModelCheck]:
+    return sorted(result.models, key=lambda model: model.status == "passed")
+
+
+def _markdown(result: CheckResult) -> str:
+    def lines() -> Iterator[str]:
+        models = _worst_first(result)
+        rows = [[_LABELS[m.status], short(m.path, 80), *_figures(m)] for m in models]
+        if len(rows) > _MAX_MARKDOWN_ROWS:
+            rows[_MAX_MARKDOWN_ROWS:] = [
+                ["", f"and {len(rows) - _MAX_MARKDOWN_ROWS} more", *[""] * 3]
+            ]
+        header = ["Result", "Model", "Ops on the CPU", "GPU share", "Forecast"]
+        yield from (f"### tflite-tac check of {_tally(result)}", "")
+        yield from markdown.table_lines(Table(header, "llrrr", rows))
+        yield from (f"<sub>{markdown.escaped(_footnote(result))}</sub>", "")
+        for model in models:
+            if found := _findings(model):
+                yield from (f"#### {markdown.escaped(short(model.path, _MAX_PATH))}", "")
+                yield from (line for item in found for line in markdown.finding_lines(item))
+                yield ""
+
+    return markdown.fitted(lines())
+
+
+def _html(result: CheckResult) -> str:
+    def section(model: ModelCheck) -> Markup:
+        items = (markup.finding(item, linked=False) for item in _findings(model))
+        parts = [tag("h2", _status_line(model)), tag("ul", *items, class_="findings")]
+        if model.report:
+            page = markup.framed(model.report.render("html"))
+            opened = {"open": ""} if len(result.models) == 1 else {}
+            parts.append(tag("details", tag("summary", "The full report"), page, **opened))
+        return tag("section", *parts)
+
+    header = tag(
+        "header", tag("div", "tflite-tac check", class_="muted"), tag("h1", _tally(result))
+    )
+    body = [header, *map(section, _worst_first(result)), tag("footer", _footnote(result))]
+    return markup.document(f"tflite-tac check of {_tally(result)}", body)
+
+
+def _junit(result: CheckResult) -> str:
+    """One test case a model, with one failure at most: some readers show only the first."""
+    from xml.etree import ElementTree as xml
+
+    counts = Counter(model.status for model in result.models)
+    totals = {"tests": len(result.models), "failures": counts["failed"], "errors": counts["error"]}
+    attributes = {"name": "tflite-tac"} | {key: str(count) for key, count in totals.items()}
+    root = xml.Element("testsuites", attributes)
+    suite = xml.SubElement(root, "testsuite", attributes)
+    for model in result.models:
+        case = xml.SubElement(suite, "testcase", classname="tflite-tac", name=printable(model.path))
+        if model.status == "passed":
+            body = xml.SubElement(case, "system-out")
+        elif model.status == "error":
+            body = xml.SubElement(case, "error", type="error", message=printable(model.error))
+        else:
+            kinds = ",".join(dict.fromkeys(failure.check for failure in model.failures))
+            message = "; ".join(f"{failure.check}: {failure.message}" for failure in model.failures)
+            body = xml.SubElement(case, "failure", type=kinds, message=message)
+        body.text = "\n".join([_status_line(model), *_lines(model)])
+    xml.indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + xml.tostring(root).decode("ascii")

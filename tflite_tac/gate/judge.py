@@ -1,0 +1,141 @@
+"""Hold one report's forecast against its budgets and its baseline."""
+
+from collections.abc import Iterator
+
+from tflite_tac.errors import UsageError
+from tflite_tac.gate.baseline import Baseline, newly_on_cpu
+from tflite_tac.gate.budgets import Budgets
+from tflite_tac.gate.causes import causes, costly, described, on_cpu, ops_where
+from tflite_tac.gate.result import Failure, ModelCheck, Ops
+from tflite_tac.report.findings import by_kind, hazard_finding
+from tflite_tac.report.model import UNITS_PER_MS, Report
+from tflite_tac.report.wording import cost, counted, number, short
+
+# Sums of floats differ in their last digits, and that must not tip a model over its limit.
+_ROUNDING = 1 + 1e-9
+
+
+def judge(path: str, report: Report, budgets: Budgets, baseline: Baseline | None) -> ModelCheck:
+    failures: list[Failure] = []
+    waived: list[Failure] = []
+    for names, failure in _dangers(report):
+        (waived if budgets.waive & {failure.check, *names} else failures).append(failure)
+    failures += [*_cpu_ops(report, budgets), *_share(report, budgets), *_latency(report, budgets)]
+    newly = None
+    if baseline:
+        _require_comparable(report, baseline)
+        newly = newly_on_cpu(baseline, report)
+        failures += _regressions(report, budgets, baseline, newly)
+    notes = list(_notes(report, newly))
+    return ModelCheck(
+        path, "failed" if failures else "passed", "", failures, waived, newly, notes, report
+    )
+
+
+def gpu_share(report: Report) -> float:
+    """Of the CPU-only cost, the part that the forecast takes off the CPU."""
+    left = sum(
+        op.costs["CPU"] or 0.0 for s in report.subgraphs for op in s.ops if op.forecast == "CPU"
+    )
+    total = report.cpu_only.cost
+    return max(0.0, 1 - left / total) if total else 1.0
+
+
+def _dangers(report: Report) -> Iterator[tuple[list[str], Failure]]:
+    """What fails without any budget, each with the further names that waive it."""
+    for group in by_kind([hazard for hazard in report.hazards if hazard.strikes]):
+        found = hazard_finding(report, group)
+        check = "load-failure" if group[0].effect == "load-failure" else "hazard"
+        ops = [Ops(subgraph, list(ops)) for subgraph, ops in found.places]
+        yield [group[0].kind], Failure(check, None, None, found.headline, found.details, ops)
+    if unknown := ops_where(report, lambda op: op.unknown):
+        message = f"newer than tflite-tac, so the forecast is a guess: {described(report, unknown)}"
+        yield [], Failure("unknown-op", None, None, message, [], unknown)
+    if report.stored_plan == "stale":
+        message = "the stored plan does not fit the graph; annotate the model again"
+        yield [], Failure("stale-plan", None, None, message, [], [])
+
+
+def _cpu_ops(report: Report, budgets: Budgets) -> Iterator[Failure]:
+    limit, ops = budgets.cpu_op_limit, _counted_cpu_ops(report, budgets)
+    if limit is not None and (count := _count(ops)) > limit:
+        besides = ", besides the allowed types" if budgets.allow_fallback else ""
+        message = f"{counted(count, 'op')} on the CPU{besides}; the limit is {limit:,}"
+        check = "allow-fallback" if budgets.max_cpu_ops is None else "max-cpu-ops"
+        yield Failure(check, count, limit, message, causes(report, ops), ops)
+
+
+def _share(report: Report, budgets: Budgets) -> Iterator[Failure]:
+    limit = budgets.min_gpu_share
+    if limit is not None and (share := gpu_share(report)) * _ROUNDING < limit:
+        ops = on_cpu(report)
+        message = f"{_apart(100 * share, 100 * limit)}% of the CPU-only cost leaves the CPU"
+        message += f"; the minimum is {100 * limit:g}%"
+        yield Failure("min-gpu-share", share, limit, message, causes(report, ops), ops)
+
+
+def _latency(report: Report, budgets: Budgets) -> Iterator[Failure]:
+    """An app calls one signature at a time, so each is held to the limit by itself."""
+    if (limit := budgets.max_latency_ms) is None:
+        return
+    runs = [(f"signature {short(s.key)}", s.costs.forecast, s.subgraphs) for s in report.signatures]
+    if len(runs) < 2:
+        runs = [("the model", report.forecast.cost, [s.index for s in report.subgraphs])]
+    name, slowest, subgraphs = max(runs, key=lambda run: run[1])
+    if (value := slowest / UNITS_PER_MS[report.cost_unit]) > limit * _ROUNDING:
+        message = f"{name} takes an estimated {_apart(value, limit)} ms; the limit is {limit:g} ms"
+        yield Failure("max-latency-ms", value, limit, message, *costly(report, subgraphs))
+
+
+def _require_comparable(report: Report, baseline: Baseline) -> None:
+    then, now = (f"{each.profile} on {','.join(each.devices)}" for each in (baseline, report))
+    if then != now:
+        raise UsageError(f"its baseline was made with profile {then}, but this run uses {now}")
+
+
+def _regressions(
+    report: Report, budgets: Budgets, baseline: Baseline, newly: list[Ops]
+) -> Iterator[Failure]:
+    slack, tolerance = 1 + budgets.tolerance, f"the tolerance is {100 * budgets.tolerance:g}%"
+    before = sum(
+        op.on_cpu and not budgets.may_fall_back(op.type, op.label)
+        for _, ops in baseline.subgraphs
+        for op in ops
+    )
+    count = _count(_counted_cpu_ops(report, budgets))
+    if count > before * slack * _ROUNDING:
+        message = f"{counted(count, 'op')} on the CPU, up from {before:,}; {tolerance}"
+        details = causes(report, newly, "newly on the CPU")
+        yield Failure("baseline-cpu-ops", count, before * slack, message, details, newly)
+    if report.forecast.cost > baseline.cost * slack * _ROUNDING:
+        now, then = (cost(each, report.cost_unit) for each in (report.forecast.cost, baseline.cost))
+        message = f"the forecast is {now}, up from {then}; {tolerance}"
+        details, ops = costly(report, range(len(report.subgraphs)))
+        if newly:
+            details, ops = causes(report, newly, "newly on the CPU"), newly
+        limit = baseline.cost * slack
+        yield Failure("baseline-cost", report.forecast.cost, limit, message, details, ops)
+
+
+def _notes(report: Report, newly: list[Ops] | None) -> Iterator[str]:
+    if newly is not None:
+        yield f"newly on the CPU: {described(report, newly) if newly else 'no op'}"
+    if report.forecast.loads is None:
+        yield short("; ".join(report.forecast.reasons[:2]), 240)
+    for group in by_kind([hazard for hazard in report.hazards if not hazard.strikes]):
+        yield hazard_finding(report, group).headline
+
+
+def _counted_cpu_ops(report: Report, budgets: Budgets) -> list[Ops]:
+    return ops_where(
+        report, lambda op: op.forecast == "CPU" and not budgets.may_fall_back(op.op, op.label)
+    )
+
+
+def _count(ops: list[Ops]) -> int:
+    return sum(len(each.ops) for each in ops)
+
+
+def _apart(value: float, limit: float) -> str:
+    """With enough digits to show that it is not the limit."""
+    return number(value) if number(value) != number(limit) else f"{value:.9g}"

@@ -1,0 +1,66 @@
+"""What `check` found. The attributes mirror the JSON form key for key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tflite_tac.report.model import Report, as_plain
+
+
+@dataclass(frozen=True)
+class Ops:
+    subgraph: int
+    ops: list[int]
+
+
+@dataclass(frozen=True)
+class Failure:
+    check: str
+    """The name of a budget or of a waiver, or baseline-cpu-ops or baseline-cost."""
+    value: float | None
+    limit: float | None
+    """None, like `value`, for a check that has no budget."""
+    message: str
+    details: list[str]
+    responsible: list[Ops]
+
+
+@dataclass(frozen=True)
+class ModelCheck:
+    path: str
+    status: Literal["passed", "failed", "error"]
+    error: str = ""
+    """Why it could not be checked."""
+    failures: list[Failure] = field(default_factory=list)
+    waived: list[Failure] = field(default_factory=list)
+    newly_on_cpu: list[Ops] | None = None
+    """None without a baseline."""
+    notes: list[str] = field(default_factory=list)
+    report: Report | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult:
+    format: int
+    passed: bool
+    warnings: list[str]
+    models: list[ModelCheck]
+
+    def __bool__(self) -> bool:
+        """So that `assert check(...)` can fail."""
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, as plain dicts and lists."""
+        plain: dict[str, Any] = as_plain(self)
+        return plain
+
+    def render(self, format: str = "text") -> str:
+        """The result in one of the forms of `check --format`."""
+        from tflite_tac.gate.formats import render
+
+        return render(self, format)
+
+    def __repr__(self) -> str:
+        return self.render()
