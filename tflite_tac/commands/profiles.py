@@ -12,7 +12,4 @@ def profiles(name: str | os.PathLike[str] | None = None) -> dict[str, dict[str, 
     The settings are the TOML content, with all that the profile extends merged in.
     """
     loaded = map(load_profile, built_in_names() if name is None else [name])
-    return {
-        profile.name: {key: value for key, value in profile.settings.items() if key != "extends"}
-        for profile in loaded
-    }
+    return {profile.name: dict(profile.settings) for profile in loaded}

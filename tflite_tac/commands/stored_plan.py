@@ -63,9 +63,8 @@ def _provenance(model: Model, plan: Plan, planning: Planning) -> dict[str, Any]:
     if plan.lossy or was_lossy(model):
         provenance["lossy"] = True
     if not profile.is_built_in:
-        # These two may hold a path or a date.
-        private = ("extends", "calibration")
-        settings = {k: v for k, v in profile.settings.items() if normal_key(k) not in private}
+        # That table describes the user's machine, and no cost depends on it.
+        settings = {k: v for k, v in profile.settings.items() if normal_key(k) != "calibration"}
         provenance["profile_settings"] = settings
     if own := [device for device in target.devices if device not in profile.devices.values()]:
         provenance["hardware"] = {device.name: _describe(device) for device in own}

@@ -42,7 +42,7 @@ class Profile:
     """These two apply to each accelerator that states none of its own."""
     devices: Mapping[str, Device]
     settings: Mapping[str, Any]
-    """The TOML content, with everything that it extends merged in."""
+    """The TOML content with all that it extends merged in; `extends` names the nearest built-in."""
     is_built_in: bool = False
 
 
@@ -103,14 +103,18 @@ def _read_extended(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
     if (found := top.count("format", FORMAT)) > FORMAT:
         raise top.error("format", f"is {found}, which needs a newer tflite-tac")
     top.allow_only(_OWN_KEYS + _INHERITED_KEYS)
-    if path.parent == _BUILT_IN and "extends" not in top:
-        return settings
+    is_built_in = path.parent == _BUILT_IN
+    if is_built_in and "extends" not in top:
+        return {**settings, "extends": path.stem}
     if path.resolve() in extending:
         raise top.error("extends", "leads back to this file")
     base_path = _locate(top.text("extends", DEFAULT_PROFILE), path.parent)
     base = _read_extended(base_path, (*extending, path.resolve()))
     inherited = {key: value for key, value in base.items() if normal_key(key) not in _OWN_KEYS}
-    return merged(inherited, settings)
+    inherited["extends"] = base["extends"]
+    return merged(
+        merged(inherited, settings), {"extends": path.stem if is_built_in else base["extends"]}
+    )
 
 
 def _read_device(name: str, top: Section) -> Device:

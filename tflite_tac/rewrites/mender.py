@@ -18,7 +18,7 @@ Trouble = tuple[int, int, int]
 NO_TROUBLE: Trouble = (0, 0, 0)
 
 # Rules put these around a replacement, and they cancel against a neighbour's.
-_GLUE = {"RESHAPE", "CAST", "QUANTIZE", "DEQUANTIZE"}
+GLUE = {"RESHAPE", "CAST", "QUANTIZE", "DEQUANTIZE"}
 _MAX_DEPTH = 8
 _MAX_PROPOSALS_PER_OP = 2000
 # Costs are estimates, so an op that works is replaced only for a clear gain.
@@ -148,7 +148,7 @@ class Mender:
 
 def trouble_of(op: Op, refused: bool, hazardous: bool) -> Trouble:
     if refused:
-        return (0, 0, 1) if op.type in _GLUE else (0, 1, 0)
+        return (0, 0, 1) if op.type in GLUE else (0, 1, 0)
     return (1, 0, 0) if hazardous else NO_TROUBLE
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.rewrites.constraints import constraints
-from tflite_tac.rewrites.mender import NO_TROUBLE, Mender, Outcome, trouble_of
+from tflite_tac.rewrites.dims import dims
+from tflite_tac.rewrites.mender import GLUE, NO_TROUBLE, Mender, Outcome, trouble_of
 from tflite_tac.rewrites.proposal import Proposal, with_tensors
 from tflite_tac.rewrites.selection import Selection
 
@@ -47,6 +48,8 @@ class Sweeper:
         applied: dict[int, list[Proposal]] = {}
         aliases: dict[Tensor, Tensor] = {}
         touched: set[Tensor | None] = set()
+        written = self.limits.must_be_written
+        glue: dict[object, Tensor] = {}
         self.mender.producers.clear()
         for position, old in enumerate(self.subgraph.ops):
             op = with_tensors(old, aliases)
@@ -57,12 +60,18 @@ class Sweeper:
                 outcome = self.mender.settle(op, force=forcing, tidy=tidy, mend=not forcing)
             if outcome.applied:
                 applied[position] = outcome.applied
-                aliases |= outcome.aliases
                 touched.update(old.outputs)
             for new in outcome.ops:
-                ops.append((position, new))
                 if position not in self.limits.frozen:
+                    new = with_tensors(new, aliases) if outcome.applied else new
+                    twin = _twin(new, glue)
+                    if twin and outcome.applied and new.outputs[0] not in written:
+                        aliases[new.outputs[0]] = twin
+                        continue
                     self.mender.producers.update(dict.fromkeys(new.outputs, new))
+                ops.append((position, new))
+            for tensor, alias in outcome.aliases.items():
+                aliases[tensor] = aliases.get(alias, alias)
         if not applied:
             return Swept(self.subgraph, list(range(len(ops))), {})
         return self._assemble(self._live(ops), applied)
@@ -90,3 +99,15 @@ class Sweeper:
             )
         subgraph = replace(self.subgraph, ops=tuple(op for _, op in ops), control_edges=edges)
         return Swept(subgraph, [position for position, _ in ops], applied)
+
+
+def _twin(op: Op, seen: dict[object, Tensor]) -> Tensor | None:
+    """An earlier tensor that equals this op's output, as when each reader got its own CAST."""
+    if op.type not in GLUE or len(op.outputs) != 1:
+        return None
+    if not all(tensor.is_constant for tensor in op.present_inputs[1:]):
+        return None
+    (output,) = op.outputs
+    key = (op.type, op.input(0), output.dtype, dims(output), output.quantization)
+    earlier = seen.setdefault(key, output)
+    return None if earlier is output else earlier
