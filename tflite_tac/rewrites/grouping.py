@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder
 from tflite_tac.rewrites.dims import Dims, dims, merged
 from tflite_tac.rewrites.rule import Declined
+from tflite_tac.rewrites.weights import reshaped
 
 LOW_RANK = 4
 
@@ -31,26 +33,23 @@ class Grouping:
         return [group[0] for group in self.groups]
 
     def view(self, build: Builder, tensor: Tensor) -> Tensor:
-        return build.reshape(tensor, self.shape(dims(tensor)))
+        return reshaped(build, tensor, self.shape(dims(tensor)))
 
 
-def grouping(
-    sizes: Sequence[int], kinds: Sequence[Hashable | None], rank: int = LOW_RANK
-) -> Grouping | None:
-    """As few changes as bring `sizes` down to `rank`, or None if that can't be done.
+def grouping(sizes: Sequence[int], kinds: Sequence[Hashable | None]) -> Grouping | None:
+    """As few changes as bring `sizes` down to the low rank, or None if that can't be done.
 
     Neighbours of one kind may merge. An axis whose kind is None stays as it is.
     """
-    groups = [(axis,) for axis in range(len(sizes))]
+    found: list[tuple[int, ...]] = [(axis,) for axis in range(len(sizes))]
     # A GPU works best on a batch of 1, and on channels that are left as they are.
     for axis in [*range(1, len(sizes)), 0]:
-        if len(groups) > rank and sizes[axis] == 1 and kinds[axis] is not None:
-            groups.remove((axis,))
-    found: list[tuple[int, ...]] = list(groups)
-    while len(found) > rank:
+        if len(found) > LOW_RANK and sizes[axis] == 1 and kinds[axis] is not None:
+            found.remove((axis,))
+    while len(found) > LOW_RANK:
         pairs = [
             (at == len(found) - 2, abs(merged(sizes[axis] for axis in first + second)), at)
-            for at, (first, second) in enumerate(zip(found, found[1:], strict=False))
+            for at, (first, second) in enumerate(pairwise(found))
             if kinds[first[0]] is not None and kinds[first[0]] == kinds[second[0]]
         ]
         if not pairs:
@@ -76,9 +75,9 @@ def around(sizes: Sequence[int], kept: Container[int]) -> Grouping:
 def steps(sizes: Sequence[int], axes: Sequence[int]) -> list[list[int]]:
     """Share out axes that an op treats one by one, so that each share fits the low rank."""
     shares: list[list[int]] = []
+    # Sizes change from step to step, so only those that never do may be counted on.
+    steady = [2 if axis in axes else size for axis, size in enumerate(sizes)]
     for axis in axes:
-        # Sizes change from step to step, so only those that never do may be counted on.
-        steady = [2 if each in axes else size for each, size in enumerate(sizes)]
         share = next((found for found in shares if keeping(steady, [*found, axis])), None)
         if share is None:
             shares.append([axis])

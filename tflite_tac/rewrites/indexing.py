@@ -19,7 +19,8 @@ def index_of(op: Op, sizes: Sequence[int], bounds: Sequence[Sequence[int]]) -> I
         raise Declined("its ends are offsets")
     entries = [_entry(op, at, *each) for at, each in enumerate(zip(*bounds, strict=True))]
     missing = len(sizes) - sum(entry not in (None, "...") for entry in entries)
-    if missing < 0 or entries.count("...") > 1:
+    # The kernel gives an ellipsis at least one axis, where numpy may give it none.
+    if missing < entries.count("...") or entries.count("...") > 1:
         raise Declined("its bounds do not fit the input's rank")
     index: list[slice | int | None] = []
     for entry in entries if "..." in entries else [*entries, "..."]:
@@ -32,9 +33,12 @@ def index_of(op: Op, sizes: Sequence[int], bounds: Sequence[Sequence[int]]) -> I
 
 def indexed_shape(sizes: Sequence[int], index: Index) -> tuple[int, ...]:
     left = iter(sizes)
-    found = [1 if entry is None else range(next(left))[entry] for entry in index]
-    pairs = zip(index, found, strict=True)
-    return tuple(len(f) if isinstance(f, range) else 1 for e, f in pairs if not isinstance(e, int))
+    shape = []
+    for entry in index:
+        size = 1 if entry is None else next(left)
+        if not isinstance(entry, int):
+            shape.append(len(range(size)[entry or WHOLE]))
+    return tuple(shape)
 
 
 def _cut(size: int, begin: int, count: int) -> slice:

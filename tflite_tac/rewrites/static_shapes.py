@@ -1,8 +1,55 @@
 """Fix a model's resizable dimensions at their stored size."""
 
-from tflite_tac.graph import Model
+from dataclasses import replace
+
+from tflite_tac.graph import Model, Signature, Subgraph, Tensor
+from tflite_tac.rewrites.inference.propagation import proven_shapes
+from tflite_tac.rewrites.proposal import with_tensors
+
+Changes = dict[Tensor, Tensor]
 
 
 def with_static_shapes(model: Model) -> Model:
-    """The same ops at the same positions. The same object if nothing is resizable."""
-    return model
+    """The same ops at the same positions. The same object if nothing is resizable.
+
+    Inputs keep their stored sizes. Any other tensor gets the shape that follows from them, and
+    stays as it is if that can't be proved.
+    """
+    if not any(tensor.is_resizable for each in model.subgraphs for tensor in each.tensors):
+        return model
+    changes = {
+        tensor: replace(tensor, shape=shape, shape_signature=(), has_rank=True)
+        for tensor, shape in proven_shapes(model).items()
+        if (tensor.is_resizable or tensor.shape != shape) and not tensor.has_unknown_fields
+    }
+    # Such an op can't be written anew, so it must keep its tensors.
+    for subgraph in model.subgraphs:
+        for op in subgraph.ops:
+            if op.has_unknown_fields and not changes.keys().isdisjoint(op.tensors):
+                return model
+    if not changes:
+        return model
+    return replace(
+        model,
+        subgraphs=tuple(_subgraph(subgraph, changes) for subgraph in model.subgraphs),
+        signatures=tuple(_signature(signature, changes) for signature in model.signatures),
+    )
+
+
+def _subgraph(subgraph: Subgraph, changes: Changes) -> Subgraph:
+    if changes.keys().isdisjoint(subgraph.tensors):
+        return subgraph
+    return replace(
+        subgraph,
+        inputs=tuple(changes.get(tensor, tensor) for tensor in subgraph.inputs),
+        outputs=tuple(changes.get(tensor, tensor) for tensor in subgraph.outputs),
+        ops=tuple(with_tensors(op, changes) for op in subgraph.ops),
+    )
+
+
+def _signature(signature: Signature, changes: Changes) -> Signature:
+    inputs, outputs = (
+        tuple((name, changes.get(tensor, tensor)) for name, tensor in ends)
+        for ends in (signature.inputs, signature.outputs)
+    )
+    return replace(signature, inputs=inputs, outputs=outputs)

@@ -42,23 +42,6 @@ def lower_rank_concatenation(op: Op, build: Builder) -> list[Tensor]:
     return lowered(op, build, views, _shapes(op, groups), axis=axis)
 
 
-@rule("lower-rank-pack", "PACK")
-def lower_rank_pack(op: Op, build: Builder) -> Tensor:
-    """A PACK whose result is above rank 4 becomes CONCATENATION at rank 4."""
-    require_high_rank(op)
-    sources = operands(op, len(op.inputs))
-    (output,) = op.outputs
-    axis = normal_axis(op.options.get("axis", 0), output.rank)
-    if len(sources) == 1:
-        return build.reshape(sources[0], dims(output))
-    # Stacking before an axis lays the data out as joining along that axis does.
-    if axis == output.rank - 1:
-        sources = [build.reshape(source, (*dims(source), 1)) for source in sources]
-    shape = list(dims(sources[0]))
-    shape[axis] *= len(sources)
-    return build.reshape(build.op("CONCATENATION", sources, shape, axis=axis), dims(output))
-
-
 @rule("lower-rank-split", "SPLIT SPLIT_V")
 def lower_rank_split(op: Op, build: Builder) -> list[Tensor]:
     """SPLIT or SPLIT_V above rank 4 runs at rank 4."""

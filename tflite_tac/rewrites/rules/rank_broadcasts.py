@@ -10,6 +10,7 @@ from tflite_tac.rewrites.dims import Dims, dims, fixed, merged
 from tflite_tac.rewrites.grouping import LOW_RANK, Grouping, grouping, lowered, require_high_rank
 from tflite_tac.rewrites.op_families import BROADCASTING, UNARY
 from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.weights import reshaped
 from tflite_tac.serde.options import options_for
 
 _TILED_TYPES = {"FLOAT32", "INT8", "UINT8", "INT32", "INT64", "BOOL"}
@@ -68,7 +69,7 @@ def _broadcast_views(
             times = [1 if old == new else new for old, new in zip(shape, wide, strict=True)]
             source = build.op("TILE", [build.reshape(source, shape), build.ints(times)], wide)
         is_plain_weights = source.rank <= core and (core or source.is_constant)
-        views.append(source if is_plain_weights else build.reshape(source, groups.shape(wide)))
+        views.append(source if is_plain_weights else reshaped(build, source, groups.shape(wide)))
     return groups, views
 
 

@@ -15,18 +15,13 @@ Step = Callable[[Tensor, list[int | None], Dims], Tensor]
 """Given a low-rank view, the old axis that each of its axes must work on, and the new shape."""
 
 
-@rule("lower-rank-slice", "SLICE STRIDED_SLICE UNPACK")
-def lower_rank_slice(op: Op, build: Builder) -> list[Tensor]:
-    """SLICE, STRIDED_SLICE or UNPACK above rank 4 becomes slices at rank 4."""
+@rule("lower-rank-slice", "SLICE STRIDED_SLICE")
+def lower_rank_slice(op: Op, build: Builder) -> Tensor:
+    """SLICE or STRIDED_SLICE above rank 4 becomes one or more at rank 4."""
     require_high_rank(op)
     source, *bounds = operands(op, len(op.inputs))
-    if op.type == "UNPACK":
-        axis = normal_axis(op.options.get("axis", 0), source.rank)
-        cuts = [{axis: range(at, at + 1)} for at in range(len(op.outputs))]
-    else:
-        cuts = [_ranges(op, dims(source), [ints_of(bound) for bound in bounds])]
-    pairs = zip(cuts, op.outputs, strict=True)
-    return [build.reshape(_sliced(build, source, cut), dims(output)) for cut, output in pairs]
+    cuts = _ranges(op, dims(source), [ints_of(bound) for bound in bounds])
+    return build.reshape(_sliced(build, source, cuts), dims(op.outputs[0]))
 
 
 @rule("lower-rank-pad", PADS)
@@ -93,7 +88,7 @@ def _same_op(
 
     def step(view: Tensor, axes: list[int | None], shape: Dims) -> Tensor:
         result = build.tensor(shape, view)
-        inputs = view, build.ints(operand(axes)), *op.inputs[2:]  # type: ignore[arg-type]
+        inputs = view, build.ints(operand(axes)), *op.inputs[2:]
         build.append(replace(op, inputs=inputs, outputs=(result,), origin=None))
         return result
 

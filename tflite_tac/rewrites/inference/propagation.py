@@ -1,0 +1,127 @@
+"""The shapes that a model's tensors take when its inputs have their stored sizes."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tflite_tac.graph import Model, Op, Tensor
+from tflite_tac.graph.facts import unknown_parts
+from tflite_tac.graph.tensor import NUMPY_TYPES
+from tflite_tac.limits import MAX_SUBGRAPH_NESTING
+from tflite_tac.rewrites.inference.call import Array, Call, Shape
+from tflite_tac.rewrites.inference.shapes import SHAPES, output_shapes
+from tflite_tac.rewrites.inference.values import FOLDABLE, output_values
+from tflite_tac.rewrites.op_families import family
+from tflite_tac.rewrites.rule import Declined
+
+Shapes = dict[Tensor, Shape]
+
+# Sizes are computed from short lists. Longer values are not worth following.
+_MAX_FOLLOWED_ELEMENTS = 4096
+# Their output shapes follow from their input shapes, though by no rule that is known here.
+_STEADY = family(
+    """LSTM RNN SVDF BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN BITCAST MATRIX_DIAG
+    HASHTABLE_LOOKUP LSH_PROJECTION READ_VARIABLE VAR_HANDLE HASHTABLE"""
+)
+
+
+def stored_shape(tensor: Tensor) -> Shape | None:
+    """None if the file does not fix it."""
+    return None if tensor.is_resizable or min(tensor.shape, default=0) < 0 else tensor.shape
+
+
+def stored_values(tensor: Tensor) -> Array | None:
+    if tensor.is_variable:
+        return None
+    if tensor.shape == (0,) and tensor.dtype in NUMPY_TYPES and not tensor.is_resizable:
+        return np.empty(0, NUMPY_TYPES[tensor.dtype])
+    return tensor.values()
+
+
+def proven_shapes(model: Model) -> Shapes:
+    """It leaves out each tensor whose shape may depend on the data, or can't be worked out."""
+    propagation = _Propagation(model)
+    shapes: Shapes = {}
+    for index, subgraph in enumerate(model.subgraphs):
+        if not propagation.callers[index]:
+            sizes = [t.shape if min(t.shape, default=0) >= 0 else None for t in subgraph.inputs]
+            shapes |= propagation.through(index, sizes, depth=0)
+    return shapes
+
+
+class _Propagation:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        ops = (op for subgraph in model.subgraphs for op in subgraph.ops)
+        self.callers = Counter(index for op in ops for index in op.called_subgraphs)
+        self.entries = {0, *(signature.subgraph for signature in model.signatures)}
+
+    def through(self, index: int, inputs: Sequence[Shape | None], depth: int) -> Shapes:
+        """The shapes in a subgraph and in those that it calls."""
+        subgraph = self.model.subgraphs[index]
+        pairs = zip(subgraph.inputs, inputs, strict=False)
+        shapes = {tensor: shape for tensor, shape in pairs if shape is not None}
+        for tensor in subgraph.tensors:
+            if tensor.is_constant or tensor.is_variable or tensor.shape == (0,):
+                is_stored = tensor not in subgraph.producers and tensor not in subgraph.inputs
+                if is_stored and stored_shape(tensor) is not None:
+                    shapes[tensor] = tensor.shape
+        values = {t: stored_values(t) for t in shapes if t not in subgraph.inputs}
+        for op in subgraph.ops:
+            call = Call(
+                op,
+                [shapes.get(tensor) if tensor else None for tensor in op.inputs],
+                [values.get(tensor) if tensor else None for tensor in op.inputs],
+            )
+            with suppress(Declined):
+                found = self._called(call, depth) if op.called_subgraphs else _own(call)
+                shapes |= found
+                values |= _values(call, found)
+        return shapes
+
+    def _called(self, call: Call, depth: int) -> Shapes:
+        """A subgraph takes the shapes of its one caller, if it gives back steady ones."""
+        op, callees = call.op, call.op.called_subgraphs
+        if op.type not in ("IF", "WHILE", "STABLEHLO_COMPOSITE") or depth >= MAX_SUBGRAPH_NESTING:
+            raise Declined("its subgraphs are not followed")
+        if any(self.callers[index] > 1 or index in self.entries for index in callees):
+            raise Declined("a subgraph has other uses")
+        inputs = call.shapes[op.type == "IF" :]
+        shapes: Shapes = {}
+        results = [inputs] if op.type == "WHILE" else []
+        for index in callees:
+            shapes |= self.through(index, inputs, depth + 1)
+        for index in callees[op.type == "WHILE" :]:
+            results.append([shapes.get(tensor) for tensor in self.model.subgraphs[index].outputs])
+        if any(list(result) != list(results[0]) for result in results):
+            raise Declined("its results change shape")
+        pairs = zip(op.outputs, results[0], strict=False)
+        return shapes | {tensor: shape for tensor, shape in pairs if shape is not None}
+
+
+def _own(call: Call) -> Shapes:
+    op = call.op
+    if unknown_parts(op):
+        raise Declined("it is newer than this package")
+    if op.type in SHAPES:
+        return dict(zip(op.outputs, output_shapes(call), strict=True))
+    pairs = zip(op.inputs, call.shapes, strict=True)
+    as_stored = all(t is None or t.dtype == "RESOURCE" or t.shape == shape for t, shape in pairs)
+    if op.type not in _STEADY or not as_stored:
+        raise Declined("its shapes can't be worked out")
+    # Old files store no shape for an output, which then looks like a scalar.
+    return {t: t.shape for t in op.outputs if stored_shape(t) or t.dtype == "RESOURCE"}
+
+
+def _values(call: Call, shapes: Shapes) -> dict[Tensor, Array | None]:
+    op: Op = call.op
+    if op.type not in FOLDABLE:
+        return {}
+    wanted = [shapes[tensor] for tensor in op.outputs]
+    sizes = [*map(math.prod, wanted), *(each.size for each in call.values if each is not None)]
+    if max(sizes, default=0) > _MAX_FOLLOWED_ELEMENTS:
+        return {}
+    return dict(zip(op.outputs, output_values(call, wanted), strict=True))

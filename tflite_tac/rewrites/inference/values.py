@@ -1,0 +1,305 @@
+"""The values of an op's outputs, from constant inputs."""
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import accumulate
+
+import numpy as np
+
+from tflite_tac.graph import Activation, Op
+from tflite_tac.graph.tensor import NUMPY_TYPES
+from tflite_tac.rewrites.inference.call import Array, Call, Shape, registrar
+from tflite_tac.rewrites.op_families import RESHAPES, SLICES
+from tflite_tac.rewrites.rule import Declined
+
+Kernel = Callable[[Call, list[Shape]], Array | list[Array]]
+
+MOVERS: dict[str, Kernel] = {}
+"""Ops that only copy values, and so work on any type, quantized ones included."""
+_COMPUTERS: dict[str, Kernel] = {}
+_moves, _computes = registrar(MOVERS), registrar(_COMPUTERS)
+
+# Narrower integers are quantized, or wrap in ways that differ from kernel to kernel.
+_ARITHMETIC_TYPES = {"FLOAT32", "INT32", "INT64", "BOOL"}
+_CAST_TYPES = _ARITHMETIC_TYPES | {"FLOAT16", "INT8", "UINT8", "INT16"}
+_BOUNDS = {Activation.RELU: (0, None), Activation.RELU_N1_TO_1: (-1, 1), Activation.RELU6: (0, 6)}
+
+
+def output_values(call: Call, shapes: list[Shape]) -> list[Array]:
+    """`shapes` is what `output_shapes` gave, and the caller has found it small enough.
+
+    Raises Declined where LiteRT would fail, or its result might depend on the machine.
+    """
+    op = call.op
+    _require_plain_numbers(op)
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            found = (MOVERS.get(op.type) or _COMPUTERS[op.type])(call, shapes)
+            arrays = found if isinstance(found, list) else [np.asarray(found)]
+            if op.type not in MOVERS:
+                arrays = [_narrowed(array, op.outputs[0].dtype) for array in arrays]
+            arrays = [_activated(call, array) for array in arrays]
+    except (ArithmeticError, LookupError, ValueError, TypeError) as error:
+        raise Declined(f"its result is not well defined ({error})") from error
+    if [array.shape for array in arrays] != shapes:
+        raise Declined("its inputs do not fit each other")
+    return arrays
+
+
+def _require_plain_numbers(op: Op) -> None:
+    """Quantized values may be copied, as long as they keep their meaning."""
+    if op.type in ("SHAPE", "RANK"):
+        return
+    if any(tensor.dtype not in NUMPY_TYPES for tensor in op.outputs):
+        raise Declined("its result is not made of plain numbers")
+    if any(tensor.quantization and tensor.dtype != "FLOAT32" for tensor in op.tensors):
+        data = [tensor for tensor in op.tensors if tensor.dtype == op.outputs[0].dtype]
+        if op.type not in MOVERS or any(t.quantization != data[-1].quantization for t in data):
+            raise Declined("it computes with quantized values")
+
+
+def _activated(call: Call, array: Array) -> Array:
+    activation = call.option("fused_activation_function")
+    if not activation:
+        return array
+    # Some integer kernels ignore it.
+    if activation not in _BOUNDS or array.dtype != np.float32 or call.op.type in MOVERS:
+        raise Declined("it has a fused activation")
+    return np.asarray(np.clip(array, *_BOUNDS[activation]))
+
+
+def _narrowed(array: Array, dtype: str) -> Array:
+    wanted = NUMPY_TYPES[dtype]
+    if wanted.kind in "iu" and array.size:
+        limits = np.iinfo(wanted)
+        if int(array.min()) < limits.min or int(array.max()) > limits.max:
+            raise Declined(f"a value does not fit {dtype}")
+    return array.astype(wanted)
+
+
+def _wide(call: Call, position: int = 0) -> Array:
+    """As float64 or as int64, in which a result is exact, or rounds to the nearest float32."""
+    tensor, array = call.op.input(position), call.value(position)
+    if tensor is None or tensor.dtype not in _ARITHMETIC_TYPES:
+        raise Declined(f"input {position} is not FLOAT32, INT32, INT64 or BOOL")
+    if array.dtype.kind == "b":
+        return array
+    # Kernels clamp infinities, or don't; and products of larger integers could overflow unseen.
+    limit = np.inf if array.dtype.kind == "f" else 2**31 + 1
+    if array.size and not -limit < array.min().item() <= array.max().item() < limit:
+        raise Declined("a value is too large, or not a number")
+    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
+
+
+@_moves(RESHAPES)
+def _reshape(call: Call, shapes: list[Shape]) -> Array:
+    return call.value().reshape(shapes[0])
+
+
+@_moves("TRANSPOSE")
+def _transpose(call: Call, shapes: list[Shape]) -> Array:
+    return call.value().transpose(call.ints(1))
+
+
+@_moves(SLICES)
+def _slice(call: Call, shapes: list[Shape]) -> Array:
+    return call.value()[(*call.index(), ...)]
+
+
+@_moves("CONCATENATION")
+def _concatenation(call: Call, shapes: list[Shape]) -> Array:
+    return np.concatenate(call.all_values(), call.option("axis"))
+
+
+@_moves("PACK")
+def _pack(call: Call, shapes: list[Shape]) -> Array:
+    return np.stack(call.all_values(), call.option("axis"))
+
+
+@_moves("UNPACK")
+def _unpack(call: Call, shapes: list[Shape]) -> list[Array]:
+    parts = np.split(call.value(), len(shapes), call.option("axis"))
+    return [part.reshape(shapes[0]) for part in parts]
+
+
+@_moves("SPLIT SPLIT_V")
+def _split(call: Call, shapes: list[Shape]) -> list[Array]:
+    source_at, axis_at = (1, 0) if call.op.type == "SPLIT" else (0, 2)
+    (axis,) = call.ints(axis_at)
+    ends = list(accumulate(shape[axis] for shape in shapes))
+    return list(np.split(call.value(source_at), ends[:-1], axis))
+
+
+@_moves("GATHER GATHER_ND")
+def _gather(call: Call, shapes: list[Shape]) -> Array:
+    table, indices = call.all_values()
+    if call.option("batch_dims") or (indices < 0).any():
+        raise Declined("it has batch axes or a negative index")
+    if call.op.type == "GATHER_ND":
+        return table[(*np.moveaxis(indices, -1, 0), ...)]
+    return np.take(table, indices.ravel(), call.option("axis")).reshape(shapes[0])
+
+
+@_moves("TILE")
+def _tile(call: Call, shapes: list[Shape]) -> Array:
+    return np.tile(call.value(), call.ints(1))
+
+
+@_moves("BROADCAST_TO FILL")
+def _broadcast(call: Call, shapes: list[Shape]) -> Array:
+    return np.broadcast_to(call.value(int(call.op.type == "FILL")), shapes[0])
+
+
+@_moves("REVERSE_V2")
+def _reverse(call: Call, shapes: list[Shape]) -> Array:
+    return np.flip(call.value(), call.ints(1))
+
+
+@_computes("PAD PADV2")
+def _pad(call: Call, shapes: list[Shape]) -> Array:
+    filler = _wide(call, 2).item() if call.op.input(2) else 0
+    return np.pad(_wide(call), call.pairs(1), constant_values=filler)
+
+
+@_computes("SHAPE")
+def _shape(call: Call, shapes: list[Shape]) -> Array:
+    return np.array(call.shape(), np.int64)
+
+
+@_computes("RANK")
+def _rank(call: Call, shapes: list[Shape]) -> Array:
+    return np.array(call.op.present_inputs[0].rank)
+
+
+@_computes("ZEROS_LIKE")
+def _zeros(call: Call, shapes: list[Shape]) -> Array:
+    return np.broadcast_to(np.int8(0), shapes[0])
+
+
+@_computes("BROADCAST_ARGS")
+def _broadcast_args(call: Call, shapes: list[Shape]) -> Array:
+    return np.array(np.broadcast_shapes(call.ints(0), call.ints(1)), np.int64)
+
+
+@_computes("RANGE")
+def _range(call: Call, shapes: list[Shape]) -> Array:
+    # The kernel adds the step again and again, and so rounds again and again.
+    start, _, delta = call.all_values()
+    steps = np.full(shapes[0], delta.item(), start.dtype)
+    steps[:1] = start.item()
+    return np.cumsum(steps, dtype=start.dtype)
+
+
+@_computes("CAST")
+def _cast(call: Call, shapes: list[Shape]) -> Array:
+    if not all(tensor.dtype in _CAST_TYPES for tensor in call.op.tensors):
+        raise Declined("it casts from or to an unusual type")
+    return call.value()
+
+
+@_computes("SELECT SELECT_V2")
+def _select(call: Call, shapes: list[Shape]) -> Array:
+    condition, chosen, other = call.all_values()
+    if call.op.type == "SELECT":
+        condition = condition.reshape(condition.shape + (1,) * (len(shapes[0]) - condition.ndim))
+    return np.where(condition, chosen, other)
+
+
+@_computes("CUMSUM")
+def _cumsum(call: Call, shapes: list[Shape]) -> Array:
+    if call.option("exclusive") or call.option("reverse"):
+        raise Declined("it is exclusive or reversed")
+    (axis,) = call.ints(1)
+    return np.cumsum(_wide(call), axis)
+
+
+def _divide(left: Array, right: Array) -> Array:
+    """Integer division rounds towards zero."""
+    found: Array = (
+        left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
+    )
+    return found
+
+
+def _floor_divide(left: Array, right: Array) -> Array:
+    found: Array = np.floor(left / right) if left.dtype.kind == "f" else left // right
+    return found
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind != "f" and np.abs(np.float_power(base, exponent)).max(initial=0) >= 2**31:
+        raise Declined("a power is too large")
+    found: Array = base**exponent
+    return found
+
+
+_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    "ADD": np.add,
+    "SUB": np.subtract,
+    "MUL": np.multiply,
+    "DIV": _divide,
+    "FLOOR_DIV": _floor_divide,
+    "FLOOR_MOD": np.mod,
+    "POW": _power,
+    "MAXIMUM": np.maximum,
+    "MINIMUM": np.minimum,
+    "ADD_N": lambda *terms: reduce(np.add, terms),
+    "EQUAL": np.equal,
+    "NOT_EQUAL": np.not_equal,
+    "LESS": np.less,
+    "LESS_EQUAL": np.less_equal,
+    "GREATER": np.greater,
+    "GREATER_EQUAL": np.greater_equal,
+    "LOGICAL_AND": np.logical_and,
+    "LOGICAL_OR": np.logical_or,
+    "LOGICAL_NOT": np.logical_not,
+    "ABS": np.abs,
+    "NEG": np.negative,
+    "SIGN": np.sign,
+    "SQUARE": np.square,
+    "FLOOR": np.floor,
+    "CEIL": np.ceil,
+    "ROUND": np.rint,
+    "SQRT": np.sqrt,
+    "RSQRT": lambda values: 1 / np.sqrt(values),
+    "EXP": np.exp,
+    "LOG": np.log,
+    "SIN": np.sin,
+    "COS": np.cos,
+    "TANH": np.tanh,
+    "LOGISTIC": lambda values: np.exp(-np.logaddexp(0, -values)),
+    "RELU": lambda values: np.maximum(values, 0),
+}
+
+
+@_computes(_ELEMENTWISE)
+def _elementwise(call: Call, shapes: list[Shape]) -> Array:
+    return _ELEMENTWISE[call.op.type](*(_wide(call, at) for at in range(len(call.values))))
+
+
+_REDUCERS: dict[str, Callable[..., Array]] = {
+    "SUM": np.sum,
+    "MEAN": np.mean,
+    "REDUCE_MAX": np.max,
+    "REDUCE_MIN": np.min,
+    "REDUCE_PROD": np.prod,
+    "REDUCE_ALL": np.all,
+    "REDUCE_ANY": np.any,
+}
+
+
+@_computes(_REDUCERS)
+def _reduction(call: Call, shapes: list[Shape]) -> Array:
+    values = _wide(call)
+    if not values.size and call.op.type != "REDUCE_PROD":
+        raise Declined("it reduces nothing")
+    axes = tuple(set(call.axes(1, values.ndim))) if values.ndim else ()
+    # As floats, integers can't overflow unseen, and those that fit the output are exact.
+    is_arithmetic = call.op.type in ("SUM", "MEAN", "REDUCE_PROD")
+    found = _REDUCERS[call.op.type](values.astype(np.float64) if is_arithmetic else values, axes)
+    if values.dtype.kind == "i" and np.abs(found).max(initial=0) >= 2**53:
+        raise Declined("the result is too large")
+    return np.reshape(found, shapes[0])
+
+
+FOLDABLE = frozenset(MOVERS.keys() | _COMPUTERS.keys())
