@@ -5,6 +5,9 @@ needs them reads its output directly. So the change is made to the stored values
 """
 
 from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tflite_tac.graph import Tensor
 from tflite_tac.graph.facts import dequantizes_constant
@@ -38,8 +41,13 @@ def transposed(build: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor:
     source = stored(build, tensor)
     if not source.is_constant:
         return build.op("TRANSPOSE", [tensor, build.ints(order)], shape)
-    quantization = build.tensor(shape, source).quantization
-    values = values_of(source).transpose(order)
+    return rearranged(build, tensor, values_of(source).transpose(order))
+
+
+def rearranged(build: Builder, tensor: Tensor, values: NDArray[Any]) -> Tensor:
+    """Weights like `tensor`, from values that were taken out of its `stored` constant."""
+    source = stored(build, tensor)
+    quantization = build.tensor(values.shape, source).quantization
     return _as(build, tensor, build.constant(values, source.dtype, quantization))
 
 

@@ -2,8 +2,10 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
-from tflite_tac.rewrites.dims import dims, normal_axis
+from tflite_tac.rewrites.dims import dims, fixed, normal_axis
+from tflite_tac.rewrites.idioms import activated, again, broadcast
 from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.weights import reshaped
 
 # The least norm by which the CPU's kernel divides.
 _LEAST_NORM = 1e-6
@@ -16,6 +18,33 @@ def split_relu_0_to_1(op: Op, build: Builder) -> Tensor:
     # Unlike MAXIMUM and MINIMUM, these rescale a quantized tensor, and just as the op does.
     clamped = build.op("RELU_N1_TO_1", [source], dims(source), like=op.outputs[0])
     return build.op("RELU", [clamped], dims(source))
+
+
+@rule("unfuse-activation", "ADD SUB MUL DIV TRANSPOSE_CONV")
+def unfuse_activation(op: Op, build: Builder) -> Tensor:
+    """A fused activation becomes ops of its own."""
+    if not op.options.get("fused_activation_function"):
+        raise Declined("it has no fused activation")
+    return activated(op, build, again(op, build, op.inputs, fused_activation_function=0))
+
+
+@rule("prelu-alpha-per-channel", "PRELU")
+def prelu_alpha_per_channel(op: Op, build: Builder) -> Tensor:
+    """The single `alpha` of a PRELU is repeated for each channel."""
+    source, alpha = operands(op, 2)
+    channels = fixed(dims(source)[-1])
+    if alpha.elements != 1 or alpha.is_resizable or alpha.rank > source.rank or channels == (1,):
+        raise Declined("its channels share no single alpha")
+    return again(op, build, [source, broadcast(build, reshaped(build, alpha, [1]), channels)])
+
+
+@rule("expand-prelu", "PRELU")
+def expand_prelu(op: Op, build: Builder) -> Tensor:
+    """A float PRELU becomes RELU(x) + alpha * MINIMUM(x, 0)."""
+    source, shape = _float_input(op), dims(op.outputs[0])
+    below = build.op("MINIMUM", [source, build.constant(0, "FLOAT32")], dims(source))
+    scaled = build.op("MUL", [below, operands(op, 2)[1]], shape)
+    return build.op("ADD", [build.op("RELU", [source], dims(source)), scaled], shape)
 
 
 @rule("arg-min-to-arg-max", "ARG_MIN")
@@ -35,12 +64,22 @@ def arg_min_to_arg_max(op: Op, build: Builder) -> Tensor:
     return build.op("ARG_MAX", inputs, dims(output), like=output, **op.options)
 
 
+@rule("softmax-at-rank-2", "SOFTMAX")
+def softmax_at_rank_2(op: Op, build: Builder) -> Tensor:
+    """SOFTMAX of a vector is done on a matrix of one row."""
+    (source,) = operands(op, 1)
+    if source.rank != 1:
+        raise Declined(f"its rank is {source.rank}")
+    row = build.reshape(source, (1, *dims(source)))
+    return build.reshape(again(op, build, [row], dims(row)), dims(source))
+
+
 @rule("scale-before-softmax", "SOFTMAX")
 def scale_before_softmax(op: Op, build: Builder) -> Tensor:
     """The `beta` of a float SOFTMAX becomes a MUL."""
     source, beta = _float_input(op), op.options.get("beta", 0.0)
-    if beta == 1:
-        raise Declined("beta is 1")
+    if beta == 1 or not beta > 0:
+        raise Declined(f"beta is {beta:g}")
     # Scaling large values first would overflow, or round away their differences.
     inputs = [_below_peak(build, source), build.constant(beta, "FLOAT32")]
     scaled = build.op("MUL", inputs, dims(source))

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands, values_of
-from tflite_tac.rewrites.dims import Dims, dims, fixed, merged, normal_axis
+from tflite_tac.rewrites.dims import dims, fixed, merged, normal_axis
+from tflite_tac.rewrites.idioms import positions, take, to_int32, with_size
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import reshaped
 
@@ -64,33 +65,11 @@ def reverse_to_gather(op: Op, build: Builder) -> Tensor:
     return source
 
 
-def positions(size: int) -> NDArray[Any]:
-    """Every index of an axis whose size is fixed."""
-    check_size(4 * fixed(size)[0])
-    return np.arange(size, dtype=np.int32)
-
-
-def take(build: Builder, table: Tensor, indices: NDArray[Any], axis: int) -> Tensor:
-    """The entries of `axis` at a vector of known indices."""
-    size = dims(table)[axis]
-    if indices.min() < 0 or indices.max() >= (size if size >= 0 else 2**31):
-        raise Declined("an index is out of range")
-    if len(indices) == size and np.array_equal(indices, positions(size)):
-        return table
-    shape = _with_axis(table, axis, len(indices))
-    return build.op("GATHER", [table, build.ints(indices)], shape, axis=axis)
-
-
 def _gather(build: Builder, table: Tensor, indices: Tensor, axis: int) -> Tensor:
     if indices.is_constant:
         return take(build, table, values_of(indices), axis)
     (count,) = dims(indices)
-    return build.op("GATHER", [table, indices], _with_axis(table, axis, count), axis=axis)
-
-
-def _with_axis(tensor: Tensor, axis: int, size: int) -> Dims:
-    shape = dims(tensor)
-    return (*shape[:axis], size, *shape[axis + 1 :])
+    return build.op("GATHER", [table, indices], with_size(dims(table), axis, count), axis=axis)
 
 
 def _gather_batches(
@@ -110,7 +89,7 @@ def _gather_batches(
         _check_below(values_of(indices), size)
         return take(build, rows, (values_of(indices) + starts).ravel(), 0)
     moved = build.op(
-        "ADD", [_int32(build, indices), build.ints(starts)], (1, batches, repeats, count)
+        "ADD", [to_int32(build, indices), build.ints(starts)], (1, batches, repeats, count)
     )
     return _gather(build, rows, build.reshape(moved, [merged(dims(moved))]), 0)
 
@@ -125,15 +104,8 @@ def _flat_indices(build: Builder, coordinates: Tensor, strides: list[int]) -> Te
     if coordinates.is_constant:
         _check_below(values_of(coordinates), 2**31)
         return build.constant(values_of(coordinates) @ np.array(strides, np.int64), "INT64")
-    coordinates = _int32(build, coordinates)
+    coordinates = to_int32(build, coordinates)
     if depth == 1:
         return build.reshape(coordinates, [count])
     offsets = build.op("MUL", [coordinates, build.ints([strides])], (count, depth))
     return build.op("SUM", [offsets, build.ints([1])], [count])
-
-
-def _int32(build: Builder, indices: Tensor) -> Tensor:
-    """Any index that the op would not reject fits."""
-    if indices.dtype == "INT32":
-        return indices
-    return build.op("CAST", [indices], dims(indices), dtype="INT32")

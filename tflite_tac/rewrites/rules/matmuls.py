@@ -2,9 +2,10 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands
-from tflite_tac.rewrites.dims import dims, merged
+from tflite_tac.rewrites.dims import dims, fixed, merged
+from tflite_tac.rewrites.idioms import activated, again, broadcast
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import stored, transposed
+from tflite_tac.rewrites.weights import reshaped, stored, transposed
 
 
 @rule("flatten-before-fully-connected", "FULLY_CONNECTED")
@@ -19,8 +20,7 @@ def flatten_before_fully_connected(op: Op, build: Builder) -> Tensor:
         raise Declined("its weights do not divide its input")
     rows = merged(dims(source)) // depth
     inputs = [build.reshape(source, (rows, depth)), *op.inputs[1:]]
-    options = {**op.options, "keep_num_dims": False}
-    product = build.op(op.type, inputs, (rows, units), like=output, **options)
+    product = again(op, build, inputs, (rows, units), keep_num_dims=False)
     return build.reshape(product, dims(output))
 
 
@@ -47,8 +47,50 @@ def transpose_matmul_operands(op: Op, build: Builder) -> Tensor:
         raise Declined("it transposes neither operand")
     pairs = zip(operands(op, 2), flags, strict=True)
     inputs = [_flipped(build, tensor) if flag else tensor for tensor, flag in pairs]
-    options = {**op.options, "adj_x": False, "adj_y": False}
-    return build.op(op.type, inputs, dims(op.outputs[0]), like=op.outputs[0], **options)
+    return again(op, build, inputs, adj_x=False, adj_y=False)
+
+
+@rule("flatten-matmul-batches", "BATCH_MATMUL")
+def flatten_matmul_batches(op: Op, build: Builder) -> Tensor:
+    """BATCH_MATMUL that shares one right matrix among its batches becomes one plain product."""
+    left, right = operands(op, 2)
+    if any(size != 1 for size in dims(right)[:-2]) or left.rank == right.rank == 2:
+        raise Declined("it has no batches that share one right matrix")
+    if op.options.get("adj_x"):
+        left = _flipped(build, left)
+    *rows, depth = dims(left)
+    inputs = [
+        reshaped(build, left, (merged(rows), depth)),
+        reshaped(build, right, dims(right)[-2:]),
+    ]
+    shape = dims(op.outputs[0])
+    return build.reshape(again(op, build, inputs, (merged(rows), shape[-1]), adj_x=False), shape)
+
+
+@rule("tile-matmul-batches", "BATCH_MATMUL")
+def tile_matmul_batches(op: Op, build: Builder) -> Tensor:
+    """The batch axes that BATCH_MATMUL broadcasts are repeated by TILE."""
+    inputs, batches = operands(op, 2), dims(op.outputs[0])[:-2]
+    if all(dims(tensor)[:-2] == batches for tensor in inputs):
+        raise Declined("it broadcasts nothing")
+    return again(op, build, [broadcast(build, t, batches + dims(t)[-2:]) for t in inputs])
+
+
+@rule("swap-fully-connected", "FULLY_CONNECTED")
+def swap_fully_connected(op: Op, build: Builder) -> Tensor:
+    """A float FULLY_CONNECTED with a constant input and run-time weights swaps the two."""
+    source, weights = operands(op, 2)
+    if not stored(build, source).is_constant or stored(build, weights).is_constant:
+        raise Declined("the input is not the only constant operand")
+    if {source.dtype, weights.dtype} != {"FLOAT32"}:
+        raise Declined("its operands are not FLOAT32")
+    units, depth = dims(weights)
+    rows = source.elements // fixed(depth)[0]
+    inputs = [weights, reshaped(build, source, (rows, depth)), None]
+    product = _flipped(build, build.op(op.type, inputs, (units, rows)))
+    if bias := op.input(2):
+        product = build.op("ADD", [product, bias], dims(product))
+    return build.reshape(activated(op, build, product), dims(op.outputs[0]))
 
 
 def _flipped(build: Builder, matrices: Tensor) -> Tensor:

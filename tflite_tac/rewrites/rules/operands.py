@@ -1,50 +1,15 @@
-"""Elementwise ops whose operands the GPU refuses, or broadcasts wrongly."""
-
-from collections.abc import Sequence
-
-import numpy as np
+"""Operands that the GPU can't take as they come: too many, repeated, or constant."""
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.graph.tensor import NUMPY_TYPES
-from tflite_tac.rewrites.builder import Builder, ints_of, operands, present
-from tflite_tac.rewrites.dims import Dims, dims, fixed
+from tflite_tac.rewrites.builder import Builder, operands, present, values_of
+from tflite_tac.rewrites.cuts import sliced_along
+from tflite_tac.rewrites.dims import dims
+from tflite_tac.rewrites.idioms import BINARY, again, filled, lowest_value
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import at_rank
+from tflite_tac.rewrites.weights import reshaped, stored
 
-_IDEMPOTENT = "MAXIMUM MINIMUM LOGICAL_AND LOGICAL_OR"
-_BINARY = (
-    f"{_IDEMPOTENT} ADD MUL SUB DIV FLOOR_DIV FLOOR_MOD POW SQUARED_DIFFERENCE ATAN2 RIGHT_SHIFT "
-    "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
-)
-
-
-@rule("match-operand-ranks", _BINARY)
-def match_operand_ranks(op: Op, build: Builder) -> Tensor:
-    """A scalar or other low-rank operand of an elementwise op gets the output's rank."""
-    inputs = operands(op, 2)
-    (output,) = op.outputs
-    if all(tensor.rank == output.rank for tensor in inputs):
-        raise Declined("its operands have the output's rank")
-    return again(op, build, [at_rank(build, tensor, output.rank) for tensor in inputs])
-
-
-@rule("separate-operands", _BINARY)
-def separate_operands(op: Op, build: Builder) -> Tensor:
-    """An elementwise op with one tensor as both operands reads a copy, or is removed."""
-    left, right = operands(op, 2)
-    if left is not right:
-        raise Declined("its operands are two tensors")
-    if op.type in _IDEMPOTENT.split():
-        return left
-    # Not a RESHAPE, which would be tidied away. Nor is x - x folded: that is NaN for some x.
-    if left.is_quantized:
-        lowest = np.iinfo(NUMPY_TYPES[left.dtype]).min
-        copy = build.op("MAXIMUM", [left, _single(build, lowest, left)], dims(left))
-    elif left.dtype in ("FLOAT32", "INT32", "INT64"):
-        copy = build.op("MUL", [left, _single(build, 1, left)], dims(left))
-    else:
-        raise Declined(f"no op copies {left.dtype} values")
-    return again(op, build, [left, copy])
+_IDEMPOTENT = ("MAXIMUM", "MINIMUM", "LOGICAL_AND", "LOGICAL_OR")
+_SELECTS = "SELECT SELECT_V2"
 
 
 @rule("add-n-to-adds", "ADD_N")
@@ -56,39 +21,74 @@ def add_n_to_adds(op: Op, build: Builder) -> Tensor:
     return total
 
 
-@rule("broadcast-to-tile", "BROADCAST_TO")
-def broadcast_to_tile(op: Op, build: Builder) -> Tensor:
-    """BROADCAST_TO becomes TILE."""
-    source, shape = operands(op, 2)
-    return broadcast(build, source, ints_of(shape))
+@rule(
+    "separate-operands",
+    f"{BINARY} {_SELECTS} PACK BATCH_MATMUL FULLY_CONNECTED CONV_2D DYNAMIC_UPDATE_SLICE",
+)
+def separate_operands(op: Op, build: Builder) -> Tensor:
+    """An op that reads one tensor twice reads a copy, or is removed if it changes nothing."""
+    seen: set[Tensor] = set()
+    inputs = list(op.inputs)
+    for position, tensor in enumerate(op.inputs):
+        if tensor is None or tensor.is_constant:
+            continue
+        if tensor in seen:
+            if op.type in _IDEMPOTENT:
+                return tensor
+            inputs[position] = _copy(build, tensor)
+        seen.add(tensor)
+    if tuple(inputs) == op.inputs:
+        raise Declined("it reads no tensor twice")
+    return again(op, build, inputs)
 
 
-@rule("fill-to-tile", "FILL")
-def fill_to_tile(op: Op, build: Builder) -> Tensor:
-    """FILL with a value that is computed at run time becomes TILE."""
-    shape, value = operands(op, 2)
-    if value.is_constant:
-        raise Declined("its value is constant")
-    return broadcast(build, value, ints_of(shape))
+@rule(
+    "compute-left-constant",
+    "SUB DIV FLOOR_DIV FLOOR_MOD RIGHT_SHIFT LESS LESS_EQUAL GREATER GREATER_EQUAL",
+)
+def compute_left_constant(op: Op, build: Builder) -> Tensor:
+    """An INT32 constant on the left of an ordered op is computed, as 0 * right + constant."""
+    left, right = operands(op, 2)
+    if left.dtype != "INT32" or not left.is_constant or right.is_constant:
+        raise Declined("the left operand is not the only constant, or not INT32")
+    zeros = build.op("MUL", [right, build.ints(0)], dims(right))
+    return again(op, build, [build.op("ADD", [zeros, left], dims(op.outputs[0])), right])
 
 
-def again(op: Op, build: Builder, inputs: Sequence[Tensor | None]) -> Tensor:
-    """The same op on other inputs."""
-    (output,) = op.outputs
-    return build.op(op.type, inputs, dims(output), like=output, **op.options)
+@rule("compute-update-constants", "DYNAMIC_UPDATE_SLICE")
+def compute_update_constants(op: Op, build: Builder) -> Tensor:
+    """The constant data of DYNAMIC_UPDATE_SLICE is looked up at run time, by GATHER."""
+    *data, start = operands(op, 3)
+    constants = [tensor for tensor in data if stored(build, tensor).is_constant]
+    if start.is_constant or not constants:
+        raise Declined("its data is not constant, or its start is")
+    first = sliced_along(build, start, 0, 0, 1)
+    zero = build.op("MUL", [first, filled(build, 0, first)], [1])
+    for tensor in constants:
+        shape = (1, *tensor.shape) if tensor.rank < 4 else (1, tensor.elements)
+        found = build.op("GATHER", [reshaped(build, tensor, shape), zero], shape)
+        data[data.index(tensor)] = build.reshape(found, tensor.shape)
+    return again(op, build, [*data, start])
 
 
-def broadcast(build: Builder, source: Tensor, shape: Dims) -> Tensor:
-    source = at_rank(build, source, len(shape))
-    # A resizable dimension may turn out to be 1 or full, and TILE must know which.
-    pairs = list(zip(fixed(*dims(source)), fixed(*shape), strict=True))
-    if any(size not in (1, wanted) or not wanted for size, wanted in pairs):
-        raise Declined(f"shape {list(source.shape)} does not broadcast to {list(shape)}")
-    if source.shape == shape:
-        return source
-    multiples = build.ints([wanted // size for size, wanted in pairs])
-    return build.op("TILE", [source, multiples], shape)
+@rule("widen-select-constants", _SELECTS)
+def widen_select_constants(op: Op, build: Builder) -> Tensor:
+    """A branch of a select that is stored as FLOAT16 is stored as FLOAT32."""
+    inputs = operands(op, 3)
+    halves = {tensor: half for tensor in inputs if (half := stored(build, tensor)) is not tensor}
+    if not halves:
+        raise Declined("no branch is dequantized from FLOAT16")
+    wide = {tensor: build.constant(values_of(half), "FLOAT32") for tensor, half in halves.items()}
+    return again(op, build, [wide.get(tensor, tensor) for tensor in inputs])
 
 
-def _single(build: Builder, value: float, like: Tensor) -> Tensor:
-    return build.constant(np.full((1,) * like.rank, value), like.dtype, like.quantization)
+def _copy(build: Builder, source: Tensor) -> Tensor:
+    """Not a RESHAPE, which would be tidied away."""
+    shape = dims(source)
+    if source.dtype == "BOOL":
+        return build.op("LOGICAL_NOT", [build.op("LOGICAL_NOT", [source], shape)], shape)
+    if source.dtype in ("FLOAT32", "INT32", "INT64"):
+        return build.op("MUL", [source, filled(build, 1, source)], shape)
+    if source.dtype in ("INT8", "UINT8", "INT16"):
+        return build.op("MAXIMUM", [source, filled(build, lowest_value(source), source)], shape)
+    raise Declined(f"no op copies {source.dtype} values")

@@ -3,10 +3,11 @@
 import numpy as np
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands
+from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands, values_of
 from tflite_tac.rewrites.dims import dims
+from tflite_tac.rewrites.idioms import again, filled, grown, positions, take, with_size
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.rules.gathers import positions, take
+from tflite_tac.rewrites.weights import at_rank
 
 _PADS = "PAD PADV2 MIRROR_PAD"
 
@@ -27,17 +28,30 @@ def pad_at_rank_4(op: Op, build: Builder) -> Tensor:
     added = 4 - source.rank
     if added < 0 or (added == 0 and paddings.dtype == "INT32"):
         raise Declined(f"its rank is {source.rank}")
-    amounts = build.ints([(0, 0)] * added + _amounts(op))
+    inputs = [at_rank(build, source, 4), build.ints([(0, 0)] * added + _amounts(op))]
     shape = dims(op.outputs[0])
-    lifted = build.reshape(source, (1,) * added + dims(source)) if added else source
-    padded = build.op(
-        op.type,
-        [lifted, amounts, *op.inputs[2:]],
-        (1,) * added + shape,
-        like=op.outputs[0],
-        **op.options,
-    )
+    padded = again(op, build, [*inputs, *op.inputs[2:]], (1,) * added + shape)
     return build.reshape(padded, shape) if added else padded
+
+
+@rule("pad-to-concatenation", "PAD PADV2")
+def pad_to_concatenation(op: Op, build: Builder) -> Tensor:
+    """Padding with a constant becomes a CONCATENATION for each padded axis."""
+    (source,) = operands(op, 1)
+    given, quantization = op.input(2), op.outputs[0].quantization
+    zero = quantization.zero_point[0] if quantization else 0
+    value = values_of(given).item() if given else zero
+    for axis, (before, after) in enumerate(_amounts(op)):
+        if not (before or after):
+            continue
+        shape = dims(source)
+        first, last = (
+            [filled(build, value, source, with_size(shape, axis, amount))] if amount else []
+            for amount in (before, after)
+        )
+        shape = grown(shape, axis, before + after)
+        source = build.op("CONCATENATION", [*first, source, *last], shape, axis=axis)
+    return source
 
 
 @rule("mirror-pad-to-gather", "MIRROR_PAD")

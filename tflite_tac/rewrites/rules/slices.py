@@ -1,53 +1,11 @@
 """Slices that drop, add or reverse an axis, or whose bounds a GPU delegate can't read."""
 
-from dataclasses import dataclass, replace
-
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.cuts import Cut, sliced
 from tflite_tac.rewrites.dims import dims, fixed
+from tflite_tac.rewrites.idioms import positions, to_int32, with_size
 from tflite_tac.rewrites.rule import Declined, rule
-
-
-@dataclass(frozen=True)
-class _Cut:
-    """What a slice takes of one axis of its input, with bounds as in Python."""
-
-    size: int
-    """Of the input's axis, as in `Dims`."""
-    begin: int | None = None
-    end: int | None = None
-    stride: int = 1
-    is_dropped: bool = False
-
-    @property
-    def taken(self) -> range:
-        return range(abs(self.size))[self.begin : self.end : self.stride]
-
-    @property
-    def length(self) -> int:
-        if self.is_dropped:
-            return 1
-        return -max(len(self.taken), 1) if self.size < 0 else len(self.taken)
-
-    @property
-    def is_whole(self) -> bool:
-        if self.size < 0:
-            return not self.begin and self.end is None and self.stride == 1
-        return self.taken == range(self.size)
-
-    def mirrored(self) -> "_Cut":
-        """The same values, taken from the reversed axis."""
-        begin, end = (None if bound is None else ~bound for bound in (self.begin, self.end))
-        return replace(self, begin=begin, end=end, stride=-self.stride)
-
-    def clamped(self) -> "_Cut":
-        if self.size < 0:
-            return self
-        taken = self.taken
-        if not taken:
-            raise Declined("the slice is empty")
-        stride = self.stride if len(taken) > 1 else 1
-        return replace(self, begin=taken[0], end=taken[-1] + 1, stride=stride)
 
 
 @rule("plain-slice", "STRIDED_SLICE")
@@ -63,10 +21,10 @@ def plain_slice(op: Op, build: Builder) -> Tensor:
             if cut.size != 1:
                 # The CPU's kernel reverses only neighbouring axes at once.
                 source = build.op("REVERSE_V2", [source, build.ints([axis])], dims(source))
-    sliced = _slice(build, source, [cut.clamped() for cut in cuts])
+    result = sliced(build, source, cuts)
     if not any(op.options.get(f"{name}_mask") for name in ("shrink_axis", "new_axis")):
-        return sliced
-    return build.reshape(sliced, dims(op.outputs[0]))
+        return result
+    return build.reshape(result, dims(op.outputs[0]))
 
 
 @rule("slice-at-rank-4", "SLICE STRIDED_SLICE")
@@ -78,9 +36,9 @@ def slice_at_rank_4(op: Op, build: Builder) -> Tensor:
     cuts = _cuts(op) if op.type == "STRIDED_SLICE" else _box(op)
     if any(cut.stride < 0 for cut in cuts):
         raise Declined("a stride is negative")
-    cuts = [cut.clamped() for cut in [_Cut(1)] * (4 - source.rank) + cuts]
+    cuts = [Cut(1)] * (4 - source.rank) + cuts
     lifted = build.reshape(source, [cut.size for cut in cuts])
-    return build.reshape(_slice(build, lifted, cuts), dims(op.outputs[0]))
+    return build.reshape(sliced(build, lifted, cuts), dims(op.outputs[0]))
 
 
 @rule("unpack-to-slices", "UNPACK")
@@ -90,28 +48,33 @@ def unpack_to_slices(op: Op, build: Builder) -> list[Tensor]:
     axis = op.options.get("axis", 0)
     results = []
     for index, output in enumerate(op.outputs):
-        cuts = [_Cut(size) for size in dims(source)]
+        cuts = [Cut(size) for size in dims(source)]
         cuts[axis] = _single(cuts[axis].size, index)
-        sliced = _slice(build, source, [cut.clamped() for cut in cuts])
-        results.append(build.reshape(sliced, dims(output)))
+        results.append(build.reshape(sliced(build, source, cuts), dims(output)))
     return results
 
 
-def _slice(build: Builder, source: Tensor, cuts: list[_Cut]) -> Tensor:
-    if all(cut.is_whole for cut in cuts):
-        return source
-    shape = [cut.length for cut in cuts]
-    begin = build.ints([cut.begin or 0 for cut in cuts])
-    # SLICE takes more types on the GPU, but makes a dynamic tensor of a resizable one.
-    if not source.is_resizable and all(cut.stride == 1 for cut in cuts):
-        return build.op("SLICE", [source, begin, build.ints(shape)], shape)
-    end = build.ints([cut.end or 0 for cut in cuts])
-    strides = build.ints([cut.stride for cut in cuts])
-    end_mask = sum(1 << axis for axis, cut in enumerate(cuts) if cut.end is None)
-    return build.op("STRIDED_SLICE", [source, begin, end, strides], shape, end_mask=end_mask)
+@rule("slice-to-gather", "SLICE")
+def slice_to_gather(op: Op, build: Builder) -> Tensor:
+    """A SLICE of fixed size that begins at a run-time position becomes a GATHER for each axis."""
+    source, begin, lengths = operands(op, 3)
+    if begin.is_constant:
+        raise Declined("it begins at a constant position")
+    if min(ints_of(lengths)) < 1:
+        raise Declined("its size depends on where it begins")
+    begin = to_int32(build, begin)
+    for axis, (size, length) in enumerate(zip(dims(source), ints_of(lengths), strict=True)):
+        # A slice as long as its axis can only begin at 0.
+        if length != size:
+            first = build.op("GATHER", [begin, build.ints([axis])], [1])
+            if length > 1:
+                first = build.op("ADD", [first, build.ints(positions(length))], [length])
+            shape = with_size(dims(source), axis, length)
+            source = build.op("GATHER", [source, first], shape, axis=axis)
+    return source
 
 
-def _cuts(op: Op) -> list[_Cut]:
+def _cuts(op: Op) -> list[Cut]:
     """One for each axis of the input. New axes cut nothing, so they are left out."""
     source, *bounds = operands(op, 4)
     entries = list(zip(*map(ints_of, bounds), strict=True))
@@ -127,14 +90,14 @@ def _cuts(op: Op) -> list[_Cut]:
     # The CPU's kernel gives an ellipsis one axis or more, even if none is left for it.
     if unnamed < bool(ellipsis):
         raise Declined("it has more bounds than its input has axes")
-    positions = [*before, *[None] * unnamed, *after]
+    named = [*before, *[None] * unnamed, *after]
     return [
-        _Cut(size) if position is None else _cut(op, position, size, *entries[position])
-        for size, position in zip(dims(source), positions, strict=True)
+        Cut(size) if position is None else _cut(op, position, size, *entries[position])
+        for size, position in zip(dims(source), named, strict=True)
     ]
 
 
-def _cut(op: Op, position: int, size: int, begin: int, end: int, stride: int) -> _Cut:
+def _cut(op: Op, position: int, size: int, begin: int, end: int, stride: int) -> Cut:
     from_edge, to_edge = _has(op, "begin", position), _has(op, "end", position)
     if _has(op, "shrink_axis", position):
         if stride < 1:
@@ -146,18 +109,18 @@ def _cut(op: Op, position: int, size: int, begin: int, end: int, stride: int) ->
         if not (is_simple and 0 <= begin < begin + end <= fixed(size)[0]):
             raise Declined("its lengths may not agree with its bounds")
         end += begin
-    return _Cut(size, None if from_edge else begin, None if to_edge else end, stride)
+    return Cut(size, None if from_edge else begin, None if to_edge else end, stride)
 
 
-def _single(size: int, index: int) -> _Cut:
-    return _Cut(size, index, index + 1 or None, is_dropped=True)
+def _single(size: int, index: int) -> Cut:
+    return Cut(size, index, index + 1 or None, is_dropped=True)
 
 
-def _box(op: Op) -> list[_Cut]:
+def _box(op: Op) -> list[Cut]:
     """The cuts of a SLICE."""
     source, begin, lengths = operands(op, 3)
     return [
-        _Cut(size, first, None if length == -1 else first + length)
+        Cut(size, first, None if length == -1 else first + length)
         for size, first, length in zip(dims(source), ints_of(begin), ints_of(lengths), strict=True)
     ]
 
@@ -166,8 +129,8 @@ def _has(op: Op, mask: str, position: int) -> bool:
     return bool(op.options.get(f"{mask}_mask", 0) >> position & 1)
 
 
-def _is_plain(op: Op, cuts: list[_Cut]) -> bool:
-    """Whether it is just what `_slice` would make of it."""
+def _is_plain(op: Op, cuts: list[Cut]) -> bool:
+    """Whether it is just what `sliced` would make of it."""
     source, begin = operands(op, 2)
     flags = ("shrink_axis_mask", "new_axis_mask", "ellipsis_mask", "begin_mask", "offset")
     if any(map(op.options.get, flags)) or begin.elements != len(cuts):

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from tflite_tac.graph import Op, SparseDimension, Sparsity, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, check_size, operands
+from tflite_tac.rewrites.idioms import again
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.rules.operands import again
 
 
 @rule("fold-densify", "DENSIFY")
@@ -75,12 +75,10 @@ def _descend(
     offsets: NDArray[Any], level: SparseDimension, size: int, step: int, most: int
 ) -> NDArray[Any]:
     """From the dense offsets of one level's nodes to those of their children."""
-    children: NDArray[Any]
     if level.segments is None or level.indices is None:
         if level.size != size or len(offsets) * size > most:
             raise Declined("a dense level does not fit the shape")
-        children = offsets[:, None] + np.arange(size) * step
-        return children.ravel()
+        return np.ravel(offsets[:, None] + np.arange(size) * step)
     segments = level.segments[: len(offsets) + 1].astype(np.int64)
     counts = np.diff(segments)
     is_whole = len(counts) == len(offsets) and segments[0] == 0
@@ -89,5 +87,4 @@ def _descend(
     indices = level.indices[: segments[-1]].astype(np.int64)
     if indices.min(initial=0) < 0 or indices.max(initial=0) >= size:
         raise Declined("a sparse index is out of range")
-    children = np.repeat(offsets, counts) + indices * step
-    return children
+    return np.ravel(np.repeat(offsets, counts) + indices * step)

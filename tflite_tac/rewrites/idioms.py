@@ -1,0 +1,111 @@
+"""Short runs of ops that several rules emit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_tac.graph import Activation, Op, Tensor
+from tflite_tac.graph.tensor import NUMPY_TYPES
+from tflite_tac.rewrites.builder import Builder, check_size, values_of
+from tflite_tac.rewrites.dims import Dims, dims, fixed
+from tflite_tac.rewrites.rule import Declined
+from tflite_tac.rewrites.weights import at_rank, rearranged, stored
+
+COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
+BINARY = (
+    "ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM POW SQUARED_DIFFERENCE ATAN2 RIGHT_SHIFT "
+    f"LOGICAL_AND LOGICAL_OR {COMPARISONS}"
+)
+
+_CLAMPS = {Activation.RELU: (0,), Activation.RELU_N1_TO_1: (-1, 1), Activation.RELU6: (0, 6)}
+
+
+def again(
+    op: Op,
+    build: Builder,
+    inputs: Sequence[Tensor | None],
+    shape: Sequence[int] | None = None,
+    **changed: Any,
+) -> Tensor:
+    """The same op on other inputs, by default with the same output shape and options."""
+    (output,) = op.outputs
+    shape = dims(output) if shape is None else shape
+    return build.op(op.type, inputs, shape, like=output, **{**op.options, **changed})
+
+
+def with_size(shape: Dims, axis: int, size: int) -> Dims:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def grown(shape: Dims, axis: int, amount: int) -> Dims:
+    return with_size(shape, axis, shape[axis] + (amount if shape[axis] >= 0 else -amount))
+
+
+def filled(build: Builder, value: float, like: Tensor, shape: Sequence[int] = ()) -> Tensor:
+    """A constant with the type and quantization of `like`, that stores `value` throughout."""
+    shown = build.tensor(fixed(*shape), like)
+    check_size(shown.nbytes)
+    return build.constant(np.full(shape, value), like.dtype, like.quantization)
+
+
+def lowest_value(tensor: Tensor) -> float:
+    dtype = NUMPY_TYPES[tensor.dtype]
+    return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+
+
+def broadcast(build: Builder, source: Tensor, shape: Dims) -> Tensor:
+    source = at_rank(build, source, len(shape))
+    # A resizable dimension may turn out to be 1 or full, and TILE must know which.
+    pairs = list(zip(fixed(*dims(source)), fixed(*shape), strict=True))
+    if any(size not in (1, wanted) or not wanted for size, wanted in pairs):
+        raise Declined(f"shape {list(source.shape)} does not broadcast to {list(shape)}")
+    if source.shape == shape:
+        return source
+    weights = stored(build, source)
+    if weights.is_constant:
+        check_size(build.tensor(shape, weights).nbytes)
+        return rearranged(build, source, np.broadcast_to(values_of(weights), shape))
+    multiples = build.ints([wanted // size for size, wanted in pairs])
+    return build.op("TILE", [source, multiples], shape)
+
+
+def positions(size: int) -> NDArray[Any]:
+    """Every index of an axis whose size is fixed."""
+    check_size(4 * fixed(size)[0])
+    return np.arange(size, dtype=np.int32)
+
+
+def take(build: Builder, table: Tensor, indices: NDArray[Any], axis: int) -> Tensor:
+    """The entries of `axis` at a vector of known indices."""
+    size = dims(table)[axis]
+    if indices.min() < 0 or indices.max() >= (size if size >= 0 else 2**31):
+        raise Declined("an index is out of range")
+    if len(indices) == size and np.array_equal(indices, positions(size)):
+        return table
+    shape = with_size(dims(table), axis, len(indices))
+    return build.op("GATHER", [table, build.ints(indices)], shape, axis=axis)
+
+
+def to_int32(build: Builder, indices: Tensor) -> Tensor:
+    """Any index that the op would not reject fits."""
+    if indices.dtype == "INT32":
+        return indices
+    return build.op("CAST", [indices], dims(indices), dtype="INT32")
+
+
+def activated(op: Op, build: Builder, source: Tensor) -> Tensor:
+    """Apply the op's fused activation to `source`, in ops of its own."""
+    activation = Activation(op.options.get("fused_activation_function", 0))
+    if activation == Activation.NONE:
+        return source
+    if activation not in _CLAMPS:
+        raise Declined(f"the CPU's kernels do not agree on what a fused {activation.name} does")
+    if source.dtype == "FLOAT32" or (source.is_quantized and source.dtype in ("INT8", "UINT8")):
+        return build.op(activation.name, [source], dims(source))
+    if source.dtype not in ("INT32", "INT64"):
+        raise Declined(f"no op clamps {source.dtype} as the fused activation does")
+    for op_type, bound in zip(("MAXIMUM", "MINIMUM"), _CLAMPS[activation], strict=False):
+        source = build.op(op_type, [source, filled(build, bound, source)], dims(source))
+    return source

@@ -1,0 +1,126 @@
+"""SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND, with which TensorFlow spells a dilated convolution."""
+
+from tflite_tac.graph import Op, Padding, Tensor
+from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.cuts import Cut, sliced
+from tflite_tac.rewrites.dims import dims, fixed, merged
+from tflite_tac.rewrites.idioms import again, grown
+from tflite_tac.rewrites.rule import Declined, rule
+
+Margins = list[tuple[int, int]]
+"""Amounts before and after each spatial axis."""
+
+
+@rule("dilate-convolution", "BATCH_TO_SPACE_ND")
+def dilate_convolution(op: Op, build: Builder) -> Tensor:
+    """A convolution between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND becomes a dilated one."""
+    convolution, opening = _enclosed_convolution(op, build)
+    (source,), (_, weights) = operands(opening, 1), operands(convolution, 2)
+    (blocks, paddings), (same_blocks, crops) = _geometry(opening), _geometry(op)
+    if blocks != same_blocks or len(blocks) != 2:
+        raise Declined("the two ops do not have the same two block sizes")
+    if source.dtype == "FLOAT32" != weights.dtype:
+        build.lossy("a hybrid convolution quantizes each batch by its own range")
+    is_same = convolution.options.get("padding") == Padding.SAME
+    margins, halves = [], []
+    for taps, block, padding, crop in zip(weights.shape[1:3], blocks, paddings, crops, strict=True):
+        own = _halves(taps - 1) if is_same else (0, 0)
+        first, last = (p + o * block - c for p, o, c in zip(padding, own, crop, strict=True))
+        margins.append((first, last))
+        halves.append(_halves((taps - 1) * block))
+    if margins != halves:
+        source = _padded(build, source, [(max(a, 0), max(b, 0)) for a, b in margins])
+        source = _cropped(build, source, [(max(-a, 0), max(-b, 0)) for a, b in margins])
+    return again(
+        convolution,
+        build,
+        [source, *convolution.inputs[1:]],
+        dims(op.outputs[0]),
+        padding=Padding.SAME if margins == halves else Padding.VALID,
+        dilation_h_factor=blocks[0],
+        dilation_w_factor=blocks[1],
+    )
+
+
+@rule("space-to-batch-to-transpose", "SPACE_TO_BATCH_ND")
+def space_to_batch_to_transpose(op: Op, build: Builder) -> Tensor:
+    """SPACE_TO_BATCH_ND becomes PAD, and a TRANSPOSE for each spatial axis."""
+    blocks, paddings = _geometry(op)
+    source = _padded(build, operands(op, 1)[0], paddings)
+    shape = list(dims(source))
+    # Each step puts its block index in front, and the first axis's must end up there.
+    for axis, block in reversed(list(enumerate(blocks, 1))):
+        shape[axis] = _divided(shape[axis], block)
+        if block > 1:
+            leading, trailing = merged(shape[: axis + 1]), merged(shape[axis + 1 :])
+            source = _swapped(build, source, leading, block, trailing)
+            shape[0] *= block
+    return build.reshape(source, shape)
+
+
+@rule("batch-to-space-to-transpose", "BATCH_TO_SPACE_ND")
+def batch_to_space_to_transpose(op: Op, build: Builder) -> Tensor:
+    """BATCH_TO_SPACE_ND becomes a TRANSPOSE for each spatial axis, and a slice."""
+    (source,) = operands(op, 1)
+    blocks, crops = _geometry(op)
+    shape = list(dims(source))
+    for axis, block in enumerate(blocks, 1):
+        if block > 1:
+            shape[0] = _divided(shape[0], block)
+            leading, trailing = merged(shape[: axis + 1]), merged(shape[axis + 1 :])
+            source = _swapped(build, source, block, leading, trailing)
+            shape[axis] *= block
+    return _cropped(build, build.reshape(source, shape), crops)
+
+
+def _enclosed_convolution(op: Op, build: Builder) -> tuple[Op, Op]:
+    convolution = build.producer(operands(op, 1)[0])
+    if not convolution or convolution.type not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        raise Declined("it follows no convolution")
+    steps = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
+    if any(convolution.options.get(name) != 1 for name in steps):
+        raise Declined("the convolution has a stride or a dilation")
+    opening = build.producer(operands(convolution, 1)[0])
+    if not opening or opening.type != "SPACE_TO_BATCH_ND":
+        raise Declined("the convolution follows no SPACE_TO_BATCH_ND")
+    return convolution, opening
+
+
+def _geometry(op: Op) -> tuple[tuple[int, ...], Margins]:
+    source, block_shape, margins = operands(op, 3)
+    blocks, flat = ints_of(block_shape), ints_of(margins)
+    is_whole = len(flat) == 2 * len(blocks) == 2 * (source.rank - 2)
+    if not is_whole or min(blocks) < 1 or min(flat) < 0:
+        raise Declined("its blocks and margins do not fit its input")
+    return blocks, list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _halves(total: int) -> tuple[int, int]:
+    return total // 2, total - total // 2
+
+
+def _divided(size: int, block: int) -> int:
+    if size % block:
+        # Converters store 1 for every resizable dimension, even one that must be a multiple.
+        fixed(size)
+        raise Declined(f"block size {block} does not divide {size}")
+    return size // block
+
+
+def _swapped(build: Builder, source: Tensor, first: int, second: int, rest: int) -> Tensor:
+    inputs = [build.reshape(source, (1, first, second, rest)), build.ints([0, 2, 1, 3])]
+    return build.op("TRANSPOSE", inputs, (1, second, first, rest))
+
+
+def _padded(build: Builder, source: Tensor, margins: Margins) -> Tensor:
+    if not any(map(any, margins)):
+        return source
+    shape = dims(source)
+    for axis, amounts in enumerate(margins, 1):
+        shape = grown(shape, axis, sum(amounts))
+    return build.op("PAD", [source, build.ints([(0, 0), *margins, (0, 0)])], shape)
+
+
+def _cropped(build: Builder, source: Tensor, margins: Margins) -> Tensor:
+    pairs = zip(dims(source), [(0, 0), *margins, (0, 0)], strict=True)
+    return sliced(build, source, [Cut(size, first, -last or None) for size, (first, last) in pairs])

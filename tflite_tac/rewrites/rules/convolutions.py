@@ -1,0 +1,116 @@
+"""Convolutions in forms that the GPU refuses or gets wrong."""
+
+import numpy as np
+
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder, check_size, operands, values_of
+from tflite_tac.rewrites.cuts import Cut, sliced, sliced_along
+from tflite_tac.rewrites.dims import dims, fixed
+from tflite_tac.rewrites.idioms import activated, again, filled, positions, take, with_size
+from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.weights import stored
+
+
+@rule("slice-pointwise-stride", "CONV_2D")
+def slice_pointwise_stride(op: Op, build: Builder) -> Tensor:
+    """The stride of a 1x1 CONV_2D becomes a STRIDED_SLICE."""
+    source, weights = operands(op, 2)
+    strides = (1, op.options.get("stride_h", 1), op.options.get("stride_w", 1), 1)
+    if weights.shape[1:3] != (1, 1) or min(strides) < 1 or max(strides) == 1:
+        raise Declined("it is no 1x1 convolution with a stride")
+
+    def thinned(tensor: Tensor) -> Tensor:
+        pairs = zip(dims(tensor), strides, strict=True)
+        return sliced(build, tensor, [Cut(size, stride=stride) for size, stride in pairs])
+
+    if source.dtype == weights.dtype or source.is_quantized:
+        return again(op, build, [thinned(source), *op.inputs[1:]], stride_h=1, stride_w=1)
+    # A hybrid kernel quantizes its input by the range of all of it, so it must see all of it.
+    shape = with_size(dims(source), 3, weights.shape[0])
+    return thinned(again(op, build, op.inputs, shape, stride_h=1, stride_w=1))
+
+
+@rule("ungroup-weights", "CONV_2D")
+def ungroup_weights(op: Op, build: Builder) -> Tensor:
+    """A grouped CONV_2D with INT8 weights gets full weights, that are 0 between its groups."""
+    source, weights = operands(op, 2)
+    groups = _groups(source, weights)
+    if weights.dtype != "INT8" or not weights.quantization or any(weights.quantization.zero_point):
+        raise Declined("its weights are not symmetric INT8")
+    if not source.is_quantized:
+        build.lossy("the grouped and the plain hybrid kernels round differently")
+    check_size(weights.nbytes * groups)
+    outputs, height, width, depth = weights.shape
+    full = np.zeros((outputs, height, width, groups, depth), np.int8)
+    channels = np.arange(outputs)
+    full[channels, :, :, channels // (outputs // groups)] = values_of(weights)
+    spread = build.constant(full.reshape(outputs, height, width, -1), "INT8", weights.quantization)
+    return again(op, build, [source, spread, *op.inputs[2:]])
+
+
+@rule("split-groups", "CONV_2D")
+def split_groups(op: Op, build: Builder) -> Tensor:
+    """A grouped float CONV_2D with run-time weights becomes a CONV_2D for each group."""
+    source, weights, bias = operands(op, 3)
+    groups, shape = _groups(source, weights), dims(op.outputs[0])
+    if stored(build, weights).is_constant or {source.dtype, weights.dtype} != {"FLOAT32"}:
+        raise Declined("its weights are constant, or not FLOAT32")
+
+    def part(tensor: Tensor, axis: int, group: int) -> Tensor:
+        size = fixed(dims(tensor)[axis])[0] // groups
+        return sliced_along(build, tensor, axis, group * size, (group + 1) * size)
+
+    each = with_size(shape, 3, weights.shape[0] // groups)
+    results = [
+        again(op, build, [part(source, 3, n), part(weights, 0, n), part(bias, 0, n)], each)
+        for n in range(groups)
+    ]
+    return build.op("CONCATENATION", results, shape, axis=3)
+
+
+@rule("restate-depth-multiplier", "DEPTHWISE_CONV_2D")
+def restate_depth_multiplier(op: Op, build: Builder) -> Tensor:
+    """DEPTHWISE_CONV_2D states the multiplier that its shapes give, and lists no absent bias."""
+    multiplier = _multiplier(op)
+    if op.options.get("depth_multiplier") == multiplier and None not in op.inputs:
+        raise Declined("it does so already")
+    return again(op, build, op.present_inputs, depth_multiplier=multiplier)
+
+
+@rule("repeat-depthwise-channels", "DEPTHWISE_CONV_2D")
+def repeat_depthwise_channels(op: Op, build: Builder) -> Tensor:
+    """The multiplier of DEPTHWISE_CONV_2D becomes a GATHER that repeats each channel."""
+    source, weights = operands(op, 2)
+    multiplier = _multiplier(op)
+    if multiplier == 1:
+        raise Declined("its multiplier is 1")
+    repeated = take(build, source, positions(weights.shape[3]) // multiplier, 3)
+    return again(op, build, [repeated, *op.inputs[1:]], depth_multiplier=1)
+
+
+@rule("add-bias-after", "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV")
+def add_bias_after(op: Op, build: Builder) -> Tensor:
+    """A float bias that is computed at run time is applied by an ADD."""
+    *inputs, bias = operands(op, 4 if op.type == "TRANSPOSE_CONV" else 3)
+    if stored(build, bias).is_constant or bias.dtype != "FLOAT32":
+        raise Declined("its bias is constant, or not FLOAT32")
+    # The CPU's CONV_2D needs a bias.
+    zeros = filled(build, 0, bias, dims(bias))
+    product = again(op, build, [*inputs, zeros], fused_activation_function=0)
+    return activated(op, build, build.op("ADD", [product, bias], dims(product)))
+
+
+def _groups(source: Tensor, weights: Tensor) -> int:
+    groups, rest = divmod(fixed(dims(source)[3])[0], weights.shape[3])
+    if groups < 2 or rest or weights.shape[0] % groups:
+        raise Declined("it is not grouped")
+    return groups
+
+
+def _multiplier(op: Op) -> int:
+    """As the CPU has it, which goes by the shapes and ignores the option."""
+    source, weights = operands(op, 2)
+    multiplier, rest = divmod(weights.shape[3], fixed(dims(source)[3])[0])
+    if rest or not multiplier:
+        raise Declined("its weights do not fit its input")
+    return multiplier

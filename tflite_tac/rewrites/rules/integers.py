@@ -1,0 +1,70 @@
+"""Narrow integers and BOOL, where the GPU mistakes or refuses them."""
+
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder, operands, present, values_of
+from tflite_tac.rewrites.dims import dims
+from tflite_tac.rewrites.idioms import COMPARISONS
+from tflite_tac.rewrites.rule import Declined, rule
+
+_NARROW = ("BOOL", "INT8", "UINT8", "INT16", "UINT16")
+# Ops that only move, choose or compare values, and which of their inputs hold those.
+_DATA = {
+    **dict.fromkeys(f"{COMPARISONS} MAXIMUM MINIMUM CONCATENATION PACK".split(), slice(None)),
+    **dict.fromkeys(("GATHER", "TILE", "STRIDED_SLICE"), slice(1)),
+    **dict.fromkeys(("SELECT", "SELECT_V2"), slice(1, None)),
+}
+
+
+@rule("widen-to-int32", _DATA)
+def widen_to_int32(op: Op, build: Builder) -> Tensor:
+    """An op that moves or compares BOOL or unquantized narrow integers works on INT32."""
+    inputs, where = list(map(present, op.inputs)), _DATA[op.type]
+    (output,) = op.outputs
+    if any(tensor.dtype not in _NARROW or tensor.is_quantized for tensor in inputs[where]):
+        raise Declined("its data is not BOOL or narrow integers without a scale")
+    if op.options.get("fused_activation_function"):
+        raise Declined("it has a fused activation")
+    inputs[where] = [_cast(build, tensor, "INT32") for tensor in inputs[where]]
+    dtype = "BOOL" if op.type in COMPARISONS.split() else "INT32"
+    result = build.op(op.type, inputs, dims(output), dtype=dtype, **op.options)
+    return _cast(build, result, output.dtype)
+
+
+@rule("cast-stored-values", "CAST")
+def cast_stored_values(op: Op, build: Builder) -> Tensor:
+    """CAST of a quantized tensor, or from UINT8 to INT8, works out the stored values first."""
+    (source,) = operands(op, 1)
+    (output,) = op.outputs
+    shape, wraps = dims(source), {source.dtype, output.dtype} == {"UINT8", "INT8"}
+    if source.dtype not in ("INT8", "UINT8") or not (source.is_quantized or wraps):
+        raise Declined("its input is not quantized to 8 bits, and no value wraps")
+    if output.is_quantized and output.dtype != "FLOAT32":
+        raise Declined("its output is quantized")
+    values = _stored_values(build, source) if source.is_quantized else source
+    if wraps:
+        half = build.ints(128 if output.dtype == "INT8" else 0)
+        values = build.op("ADD", [_cast(build, values, "INT32"), half], shape)
+        values = build.op("FLOOR_MOD", [values, build.ints(256)], shape)
+        values = build.op("SUB", [values, half], shape)
+    return _cast(build, values, output.dtype)
+
+
+def _stored_values(build: Builder, source: Tensor) -> Tensor:
+    """As FLOAT32. The error of dequantizing is far below the half step that ROUND removes."""
+    assert source.quantization
+    (scale,), (zero_point,) = source.quantization.scale, source.quantization.zero_point
+    if not 1e-30 < scale < 1e30:
+        raise Declined(f"its input has scale {scale:g}")
+    shape = dims(source)
+    real = build.op("DEQUANTIZE", [source], shape, dtype="FLOAT32")
+    steps = build.op("MUL", [real, build.constant(1 / scale, "FLOAT32")], shape)
+    whole = build.op("ROUND", [steps], shape)
+    return build.op("ADD", [whole, build.constant(zero_point, "FLOAT32")], shape)
+
+
+def _cast(build: Builder, source: Tensor, dtype: str) -> Tensor:
+    if source.dtype == dtype:
+        return source
+    if source.is_constant:
+        return build.constant(values_of(source), dtype)
+    return build.op("CAST", [source], dims(source), dtype=dtype)
