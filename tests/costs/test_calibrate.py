@@ -50,7 +50,7 @@ def test_a_table_gives_a_profile_that_reports_use(fit_table, tmp_path):
         assert cost_us(unseen, device, path) == pytest.approx(
             slowdown * cost_us(unseen, device), rel=0.03
         )
-    assert load_profile(path).reference == 'My "Phone" for CPU and GPU, Pixel 3 for NNAPI'
+    assert load_profile(path).reference == 'My "Phone" as CPU and GPU, Pixel 3 as NNAPI'
     record = tomllib.loads(path.read_text())["calibration"]["CPU"]
     assert record["models"] == 6 and record["held_out_median_error"] < 0.02
 
@@ -66,7 +66,7 @@ def test_a_profile_can_be_calibrated_again_in_place(fit_table, tmp_path):
     profile = load_profile(path)
     assert profile.devices["GPU"].refused_ops == {"TANH"}
     assert profile.devices["GPU"].support.delegate == "classic"
-    assert profile.reference == "A for CPU and GPU, Pixel 3 for NNAPI"
+    assert profile.reference == "A as CPU and GPU, Pixel 3 as NNAPI"
     assert cost_us(CASES[1], "CPU", path) == pytest.approx(3 * cost_us(CASES[1], "CPU"), rel=0.02)
 
 
@@ -189,7 +189,7 @@ def times(device, cases=CASES):
 def test_a_software_gpu_that_is_asked_for_is_labelled(bench):
     bench(Adapter("llvmpipe", is_software=True), [times("GPU")])
     result = tflite_tac.calibrate(devices="GPU")
-    assert "the software driver llvmpipe for GPU" in tomllib.loads(result.toml)["reference"]
+    assert "the software driver llvmpipe as GPU" in tomllib.loads(result.toml)["reference"]
     assert "Its rates say nothing of a real GPU." in result.notes[0]
 
 

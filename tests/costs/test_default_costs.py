@@ -1,7 +1,5 @@
 """Profile litert against the published Pixel 3 latencies."""
 
-import tomllib
-
 import pytest
 
 import tflite_tac
@@ -16,7 +14,7 @@ ROWS = fitting.read_rows()
 
 
 def test_the_profile_and_its_page_are_what_the_script_writes():
-    assert tomllib.loads(script.updated_profile(ROWS)) == load_profile("litert").settings
+    assert script.updated_profile(ROWS) == script.PROFILE.read_text("utf-8")
     assert script.updated_page(ROWS) == script.PAGE.read_text("utf-8")
 
 

@@ -11,12 +11,14 @@ from tflite_tac.calibration.fit import Sample, fit, held_out_estimates
 from tflite_tac.errors import UsageError
 from tflite_tac.hardware.latency import Rate
 
-MIN_MODELS = 5
+_MIN_MODELS = 5
 CONTRADICTION = 2.0
 """Timings that are out by this factor are not just noisy."""
 
 # One odd model among many is outvoted. This share of them is not.
 _MAX_CONTRADICTING = 0.2
+# Fewer models may each lean on rates that no other one shows.
+_PLENTY = 20
 
 
 class UnfitTimings(UsageError):
@@ -62,9 +64,9 @@ def fit_device(
     device: str, hardware: str, samples: Sequence[Sample], prior: Mapping[Rate, float]
 ) -> DeviceFit:
     """Raises UnfitTimings rather than return constants that mean nothing."""
-    if len(samples) < MIN_MODELS:
+    if len(samples) < _MIN_MODELS:
         raise UnfitTimings(
-            f"the {device} timings are too few: a fit needs {MIN_MODELS} different models, "
+            f"the {device} timings are too few: a fit needs {_MIN_MODELS} different models, "
             f"and has {len(samples)}"
         )
     _refuse_inversions(device, samples, list(prior))
@@ -73,10 +75,12 @@ def fit_device(
     found = DeviceFit(device, hardware, fit(samples, prior), tuple(held_out))
     if (typical := statistics.median(case.factor for case in held_out)) > CONTRADICTION:
         worst = found.worst
+        doubt = ", or are too few for such different models" if len(samples) < _PLENTY else ""
         raise UnfitTimings(
-            f"the {device} timings contradict each other: fitted to the rest, a typical one is "
-            f"missed {typical:.1f}-fold. {worst.model} took {milliseconds(worst.measured_us)}, "
-            f"where the rest imply {milliseconds(worst.estimated_us)}"
+            f"the {device} timings contradict each other{doubt}: fitted to the rest, a typical "
+            f"one is missed {typical:.1f}-fold. {worst.model} took "
+            f"{milliseconds(worst.measured_us)}, where the rest imply "
+            f"{milliseconds(worst.estimated_us)}"
         )
     return found
 

@@ -33,7 +33,7 @@ def load_each(
     """The models that loaded and ran once before time was up, and why each other one did not."""
     loaded: dict[str, LoadedModel] = {}
     failures: dict[str, str] = {}
-    waiting, deadline = list(reversed(loaders)), time.monotonic() + seconds
+    waiting, deadline = list(loaders)[::-1], time.monotonic() + seconds
     while waiting and time.monotonic() < deadline:
         name = waiting.pop()
         try:

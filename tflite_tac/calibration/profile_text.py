@@ -46,10 +46,9 @@ def fitted_settings(base: Profile, fits: Sequence[DeviceFit]) -> dict[str, Any]:
 def profile_text(base: Profile, fits: Sequence[DeviceFit]) -> str:
     """It extends a built-in base. A file is copied whole instead, so the result may replace it."""
     settings = {"format": FORMAT, "description": "Fitted to timings by tflite-tac calibrate"}
-    if base.is_built_in:
-        settings["extends"] = base.name
-    else:
-        own = ("extends", "name", *settings)
+    settings["extends"] = base.settings["extends"]
+    if not base.is_built_in:
+        own = ("name", *settings)
         settings |= {k: v for k, v in base.settings.items() if normal_key(k) not in own}
     return to_toml(merged(settings, fitted_settings(base, fits))) + "\n"
 
@@ -63,4 +62,4 @@ def _reference(settings: Mapping[str, Any], base: Profile) -> str:
             machines.setdefault(records.section(name).text("hardware"), []).append(name)
     if len(machines) == 1:
         return next(iter(machines))
-    return ", ".join(f"{machine} for {' and '.join(names)}" for machine, names in machines.items())
+    return ", ".join(f"{machine} as {' and '.join(names)}" for machine, names in machines.items())

@@ -27,7 +27,7 @@ _UNITS_US = {
 }
 _BLANKS = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "#n/a", "null", "none", "nan")
 _SUMMARY = re.compile(r"(grand |sub-? ?)?totals?|sum|average|mean|median", re.IGNORECASE)
-_TIME = re.compile(r"(?P<number>.*?) ?(?P<unit>[^\W\d_]*)", re.DOTALL)
+_TIME = re.compile(r"(?P<number>.*?) ?(?P<unit>[^\W\d_]{0,15})", re.DOTALL)
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _MAX_US = 1e12
 

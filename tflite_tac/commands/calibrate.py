@@ -23,7 +23,7 @@ from tflite_tac.settings import merged
 
 StrPath = str | os.PathLike[str]
 
-DEFAULT_SECONDS = 30.0
+_DEFAULT_SECONDS = 30.0
 _MAX_THREADS = 256
 _POOR_ERROR = 0.35
 # A phone and a server differ by less. Microseconds taken for milliseconds differ by more.
@@ -73,7 +73,7 @@ def calibrate(
         evidence = read_table(Path(timings), wanted, base.devices, hardware)
     else:
         report = progress or (lambda stage, done: None)
-        evidence = time_suite(wanted, threads or 1, seconds or DEFAULT_SECONDS, report)
+        evidence = time_suite(wanted, threads or 1, seconds or _DEFAULT_SECONDS, report)
         if reference:
             evidence.hardware = {d: f"{reference}: {name}" for d, name in evidence.hardware.items()}
     fits = _fit_all(base, evidence)
