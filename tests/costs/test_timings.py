@@ -27,7 +27,7 @@ def read(tmp_path):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.removeprefix(HEAD),
         "sep=;\nModel;Device;Milliseconds\na;cpu;1,5\nb;gpu;1.234,5\n",
-        "Pixel 8, cold\n\n,,\n" + CLEAN + ",,\n# rerun b\nTotal,,1236\nSigned: me\n",
+        "Pixel 8, cold\n\n,,\n" + CLEAN + ",,\n,,-\n# rerun b\nTotal,,1236\nSigned: me\n",
         f'{HEAD}a,CPU,"1,5"\n{HEAD}"b", GPU ,"1\u202f234,5"\n',
         f'{HEAD}="a",\x1b[32mCPU\x1b[0m,1.5 ms\n\u200bb,GPU,"1,234.5"\n',
         f"{HEAD}a,CPU,1500 µs\nb,GPU,1.2345E+03\n",

@@ -156,8 +156,8 @@ def _timings(layout: _Layout, rows: list[_Row], delimiter: str) -> list[Timing]:
     entries = []
     for line, row in rows:
         model, device, time = layout.cells(row)
-        is_note = not device and not time
-        if is_note or (device.lower() in _BLANKS and any(map(_SUMMARY.fullmatch, row))):
+        is_note = time.lower() in _BLANKS or any(map(_SUMMARY.fullmatch, row))
+        if is_note and device.lower() in _BLANKS:
             continue
         if any(row[layout.width :]):
             raise ValueError(
