@@ -1,0 +1,148 @@
+"""INT64 inside a graph, which no GPU takes, as INT32 wherever the values are sure to fit."""
+
+from dataclasses import replace
+
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder, operands, present, values_of
+from tflite_tac.rewrites.dims import dims
+from tflite_tac.rewrites.integer_bounds import IntegerBounds, fits, type_bounds
+from tflite_tac.rewrites.movers import MOVERS, moved, with_moved
+from tflite_tac.rewrites.op_families import family
+from tflite_tac.rewrites.rule import Declined, rule
+
+_INT32_CODE = 2
+_TYPE_OPTIONS = ("output_type", "out_type")
+_ELEMENTWISE = family(
+    """ADD SUB MUL NEG MAXIMUM MINIMUM FLOOR_MOD RANGE EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER
+    GREATER_EQUAL"""
+)
+_WRAPPING = ("ADD", "SUB", "MUL")
+_LOOKUPS = ("GATHER", "GATHER_ND")
+
+# The inputs that hold values, whose type the first output has too, if it is a number.
+_VALUES = {
+    **MOVERS,
+    **dict.fromkeys(_ELEMENTWISE, slice(None)),
+    **dict.fromkeys(("SUM", "CUMSUM", "REDUCE_MAX", "REDUCE_MIN", "TOPK_V2"), slice(0, 1)),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "SHAPE"), slice(0, 0)),
+    "ONE_HOT": slice(2, 4),
+}
+
+
+@rule("int64-to-int32", _VALUES)
+def int64_to_int32(op: Op, build: Builder) -> list[Tensor]:
+    """INT64 indices, shapes and values that are sure to fit become INT32."""
+    if not any(map(_is_long, op.tensors)):
+        raise Declined("it has no INT64 tensor")
+    bounds = IntegerBounds(build)
+    every = range(len(op.inputs))
+    values = [at for at in every[_VALUES[op.type]] if _is_long(op.inputs[at])]
+    others = [at for at in every if at not in every[_VALUES[op.type]] and _is_long(op.inputs[at])]
+    # Inputs of one kind must have one type, so each kind changes as a whole or not at all.
+    # A lookup fails on an index outside its table, so any valid one fits.
+    narrowed = others if op.type in _LOOKUPS or _all_fit(bounds, op, others) else []
+    outputs = [output for output in op.outputs if _is_long(output)]
+    if _all_fit(bounds, op, values) and all(
+        fits(bounds.of_output(op, t), "INT32") for t in outputs
+    ):
+        narrowed += values
+    else:
+        outputs = []
+    if not (narrowed or outputs):
+        raise Declined("its values may not fit in INT32")
+    return _narrow(op, build, narrowed, outputs)
+
+
+def _all_fit(bounds: IntegerBounds, op: Op, positions: list[int]) -> bool:
+    tensors = filter(None, (op.inputs[position] for position in positions))
+    return all(fits(bounds.of(tensor), "INT32") for tensor in tensors)
+
+
+def _narrow(op: Op, build: Builder, positions: list[int], outputs: list[Tensor]) -> list[Tensor]:
+    """With these inputs and outputs as INT32."""
+    inputs = list(op.inputs)
+    for position in positions:
+        inputs[position] = _cast(build, _index_source(build, op, position), "INT32")
+    results = [build.tensor(dims(t), t, "INT32" if t in outputs else None) for t in op.outputs]
+    types = {name: _INT32_CODE for name in _TYPE_OPTIONS if name in op.options and outputs}
+    options = op.options.changed(**types)
+    build.append(replace(op, inputs=tuple(inputs), outputs=tuple(results), options=options))
+    return [_cast(build, new, old.dtype) for new, old in zip(results, op.outputs, strict=True)]
+
+
+def _index_source(build: Builder, op: Op, position: int) -> Tensor:
+    """A valid index that is made from a float need not pass through INT64."""
+    tensor = present(op.input(position))
+    before = build.producer(tensor) if op.type in _LOOKUPS and position == 1 else None
+    source = before.input(0) if before and before.type == "CAST" else None
+    return source if source and source.dtype == "FLOAT32" else tensor
+
+
+@rule("merge-casts", "CAST", tidy=True)
+def merge_casts(op: Op, build: Builder) -> Tensor:
+    """A CAST that follows a widening CAST reads that one's input, and one to its own type goes."""
+    (source,) = operands(op, 1)
+    (output,) = op.outputs
+    if source.is_quantized or output.is_quantized:
+        raise Declined("a tensor is quantized")
+    if source.dtype == output.dtype:
+        return source
+    if (narrow := _before_widening(build, source)) is not None:
+        return _cast(build, narrow, output.dtype)
+    before = build.producer(source) if (source.dtype, output.dtype) == ("INT64", "INT32") else None
+    if before and _commutes_with_narrowing(before):
+        return _narrowed_first(before, build)
+    raise Declined("it follows no widening CAST")
+
+
+@rule("widen-last", MOVERS, tidy=True)
+def widen_last(op: Op, build: Builder) -> list[Tensor]:
+    """An op that only moves values does so before their CAST to INT64, not after."""
+    values = moved(op)
+    if len(values) != 1 or not _is_long(values[0]):
+        raise Declined("it does not move one INT64 tensor")
+    narrow = _before_widening(build, values[0])
+    if narrow is None:
+        raise Declined("it follows no widening CAST")
+    results = [build.tensor(dims(output), output, "INT32") for output in op.outputs]
+    build.append(with_moved(op, [_cast(build, narrow, "INT32")], results))
+    return [_cast(build, result, "INT64") for result in results]
+
+
+def _before_widening(build: Builder, tensor: Tensor) -> Tensor | None:
+    """The input of the CAST that makes this INT64 tensor, if INT32 holds all of its values."""
+    before = build.producer(tensor) if _is_long(tensor) else None
+    source = before.input(0) if before and before.type == "CAST" else None
+    whole = source and not source.is_quantized and type_bounds(source.dtype)
+    return source if whole and fits(whole, "INT32") else None
+
+
+def _commutes_with_narrowing(op: Op) -> bool:
+    """The low 32 bits of these results depend only on the low 32 bits of their operands."""
+    if len(op.outputs) != 1 or op.options.get("fused_activation_function"):
+        return False
+    if op.type not in MOVERS and op.type not in _WRAPPING:
+        return False
+    values = [tensor for tensor in op.inputs[_VALUES[op.type]] if tensor]
+    # With two that vary, one op on the CPU would become two CASTs there.
+    return all(map(_is_long, values)) and sum(not tensor.is_constant for tensor in values) <= 1
+
+
+def _narrowed_first(op: Op, build: Builder) -> Tensor:
+    inputs = list(op.inputs)
+    inputs[_VALUES[op.type]] = [t and _cast(build, t, "INT32") for t in op.inputs[_VALUES[op.type]]]
+    result = build.tensor(dims(op.outputs[0]), op.outputs[0], "INT32")
+    build.append(replace(op, inputs=tuple(inputs), outputs=(result,)))
+    return result
+
+
+def _cast(build: Builder, tensor: Tensor, dtype: str) -> Tensor:
+    if tensor.dtype == dtype:
+        return tensor
+    if tensor.is_constant and dtype == "INT32":
+        return build.constant(values_of(tensor).astype("i4"), dtype)
+    return build.op("CAST", [tensor], dims(tensor), dtype=dtype)
+
+
+def _is_long(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.dtype == "INT64" and not tensor.is_quantized
