@@ -141,10 +141,10 @@ def _refuse_hidden_offsets(file: ModelFile, table: Table) -> None:
 
 
 def _moved_offsets(file: ModelFile, shift: int) -> list[tuple[int, bytes]]:
-    offsets = [Offset(address, 8, target) for address, target in file.outside.items()]
-    flatbuffer_end = min(file.outside.values(), default=len(file.data))
+    offsets = [Offset(address, 8, target) for address, target in file.payloads.outside.items()]
+    flatbuffer_end = min(file.payloads.outside.values(), default=len(file.data))
     # A zip inside the file's last buffer is that buffer's content, and must not change.
-    if archive := find_zip(file.data, after=file.payload_end):
+    if archive := find_zip(file.data, after=file.payloads.end):
         offsets += archive.offsets
         flatbuffer_end = min(flatbuffer_end, archive.start)
     if flatbuffer_end + shift > MAX_FLATBUFFER_BYTES:

@@ -5,8 +5,9 @@ from typing import Any
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, encode, schema
+from tflite_tac.serde.op_reader import read_op_code
 from tflite_tac.serde.options import write_options
-from tflite_tac.serde.reader import ModelFile, read_op_code
+from tflite_tac.serde.reader import ModelFile
 from tflite_tac.serde.root import Root
 from tflite_tac.serde.tables import Field, Ref, Table, Writer
 

@@ -1,29 +1,28 @@
 """Builtin option tables, whose layouts are learnt from the `tflite` package."""
 
-import importlib
 import re
 import struct
 from functools import cache
 from typing import Any
 
-import tflite
-
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import NO_OPTIONS, Options
 from tflite_tac.serde import schema
+from tflite_tac.serde.columns import Columns
 from tflite_tac.serde.tables import Field, Table, Writer
+from tflite_tac.serde.tflite_package import enum_names, tflite_module
 
 # An operator holds its options in one of two unions: the first ran out of tags.
 _UNIONS = (
     (
         schema.Operator.builtin_options_type,
         schema.Operator.builtin_options,
-        schema.enum_names(tflite.BuiltinOptions),
+        enum_names("BuiltinOptions"),
     ),
     (
         schema.Operator.builtin_options_2_type,
         schema.Operator.builtin_options_2,
-        schema.enum_names(tflite.BuiltinOptions2) | {23: "StablehloCaseOptions"},
+        enum_names("BuiltinOptions2") | {23: "StablehloCaseOptions"},
     ),
 )
 _TAGS = {
@@ -92,8 +91,7 @@ def _learn_field(module: Any, table: str, name: str) -> Field:
 def layout(table: str) -> dict[str, Field]:
     """The fields of an option table, by snake_case name."""
     fields = {}
-    if hasattr(tflite, table):
-        module = importlib.import_module(f"tflite.{table}")
+    if table in _TAGS and (module := tflite_module(table)):
         for function in vars(module):
             if function.startswith(f"{table}Add"):
                 name = function.removeprefix(f"{table}Add")
@@ -120,22 +118,29 @@ def options_for(op_type: str, **values: Any) -> Options:
     )
 
 
-class OptionsReader:
+def read_options(operators: Columns) -> list[Options]:
+    found = [NO_OPTIONS] * len(operators)
+    decoder = _Decoder()
+    for tag_field, table_field, names in reversed(_UNIONS):
+        tags, targets = operators.scalars(tag_field), operators.targets(table_field).tolist()
+        for row in operators.rows_with(table_field):
+            if not tags[row]:
+                continue
+            if tags[row] in names:
+                found[row] = decoder.read(names[tags[row]], operators.reader.table(targets[row]))
+            else:
+                found[row] = Options(f"Options{tags[row]}", {}, has_unknown_fields=True)
+    return found
+
+
+class _Decoder:
     """Decodes each distinct table of scalars once: models repeat a few of them many times."""
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, int, bytes], Options] = {}
         self._sizes: dict[tuple[str, int], int | None] = {}
 
-    def read(self, operator: Table) -> Options:
-        for tag_field, table_field, names in _UNIONS:
-            if (tag := operator.scalar(tag_field)) and (table := operator.table(table_field)):
-                if tag not in names:
-                    return Options(f"Options{tag}", {}, has_unknown_fields=True)
-                return self._read_table(names[tag], table)
-        return NO_OPTIONS
-
-    def _read_table(self, name: str, table: Table) -> Options:
+    def read(self, name: str, table: Table) -> Options:
         shape = (name, id(table.offsets))
         if shape not in self._sizes:
             self._sizes[shape] = _scalar_bytes(name, table)

@@ -12,10 +12,12 @@ from tflite_tac import limits
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Metadata, Model, Op, Signature, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, schema
+from tflite_tac.serde.columns import Columns
 from tflite_tac.serde.identify import why_not_a_model
-from tflite_tac.serde.options import OptionsReader
+from tflite_tac.serde.op_reader import read_op_code, read_ops
+from tflite_tac.serde.payloads import Payloads
 from tflite_tac.serde.source import ModelInput, Source
-from tflite_tac.serde.tables import Field, Reader, Table
+from tflite_tac.serde.tables import Reader, Table, out_of_range
 from tflite_tac.serde.tensor_reader import read_tensors
 
 T = TypeVar("T")
@@ -31,10 +33,7 @@ class ModelFile:
     tensors: list[list[Tensor]]
     """Each subgraph's tensors in stored order."""
     buffers: list[memoryview | None]
-    outside: dict[int, int]
-    """Data kept after the flatbuffer: the position of each offset field, and its value."""
-    payload_end: int
-    """Where the last buffer or custom options end."""
+    payloads: Payloads
 
 
 def read_model(model: ModelInput) -> ModelFile:
@@ -61,26 +60,23 @@ def blaming(name: str) -> Iterator[None]:
 
 def _item(items: Sequence[T], index: int, what: str, user: str) -> T:
     if not 0 <= index < len(items):
-        raise ModelError(f"{user}: {what} index {index} is out of range; there are {len(items)}")
+        raise ModelError(f"{user}: {out_of_range(what, index, items)}")
     return items[index]
 
 
 class _ModelReader:
     def __init__(self, data: memoryview) -> None:
-        self.data = data
         self.root = Reader(data).root()
-        self.options = OptionsReader()
-        self.outside: dict[int, int] = {}
-        self.payload_end = 0
-        self.codes = [read_op_code(code) for code in self.root.tables(schema.Model.operator_codes)]
-        self.buffers = [
-            self._payload(buffer, schema.Buffer.data, schema.Buffer.offset, schema.Buffer.size)
-            for buffer in self.root.tables(schema.Model.buffers)
-        ]
+        self.payloads = Payloads()
+        fields = schema.Buffer
+        tables = Columns.within([self.root], schema.Model.buffers)
+        self.buffers = self.payloads.read(tables, fields.data, fields.offset, fields.size)
 
     def read(self, source: Source) -> ModelFile:
         tables = self._subgraph_tables()
-        tensors = [read_tensors(table, index, self.buffers) for index, table in enumerate(tables)]
+        tensors = read_tensors(tables, self.buffers)
+        codes = [read_op_code(code) for code in self.root.tables(schema.Model.operator_codes)]
+        ops = read_ops(tables, tensors, codes, self.payloads)
         model = Model(
             (),
             tuple(self._signatures(tensors)),
@@ -90,106 +86,25 @@ class _ModelReader:
         entry = model.find_metadata(control_dependencies.NAME)
         edges = control_dependencies.decode(entry or b"", len(tables))
         subgraphs = [
-            self._subgraph(table, index, tensors[index], edges[index] if edges else None)
+            _subgraph(table, index, tensors[index], ops[index], edges[index] if edges else None)
             for index, table in enumerate(tables)
         ]
         model = replace(model, subgraphs=tuple(subgraphs))
         _check_calls(model)
-        return ModelFile(
-            source, self.data, model, tensors, self.buffers, self.outside, self.payload_end
-        )
+        return ModelFile(source, self.root.reader.data, model, tensors, self.buffers, self.payloads)
 
     def _subgraph_tables(self) -> list[Table]:
-        _check_count(
-            self.root.span(schema.Model.subgraphs, 4)[1], limits.MAX_SUBGRAPHS, "subgraphs"
-        )
-        tables = self.root.tables(schema.Model.subgraphs)
-        if not tables:
+        count = self.root.span(schema.Model.subgraphs, 4)[1]
+        if not count:
             raise ModelError("the model has no subgraph")
+        _check_count(count, limits.MAX_SUBGRAPHS, "subgraphs")
+        tables = self.root.tables(schema.Model.subgraphs)
         for field, limit, what in (
             (schema.SubGraph.operators, limits.MAX_OPS, "ops"),
             (schema.SubGraph.tensors, limits.MAX_TENSORS, "tensors"),
         ):
             _check_count(sum(table.span(field, 4)[1] for table in tables), limit, what)
         return tables
-
-    def _payload(
-        self, table: Table, inline: Field, offset: Field, size: Field
-    ) -> memoryview | None:
-        """Bytes kept in the table, or after the flatbuffer. An offset of 1 is a placeholder."""
-        if not table.offsets:
-            return None
-        start, length = table.span(inline)
-        if not length and (absolute := table.scalar(offset)) > 1:
-            start, length = absolute, table.scalar(size)
-            if start + length > len(self.data):
-                raise ModelError(
-                    f"the file is truncated: it has {len(self.data):,} bytes, "
-                    f"and its data should end at {start + length:,}"
-                )
-            self.outside[table.position + table.offsets[offset.slot]] = start
-        if not length:
-            return None
-        self.payload_end = max(self.payload_end, start + length)
-        return self.data[start : start + length]
-
-    def _subgraph(
-        self,
-        table: Table,
-        index: int,
-        tensors: list[Tensor],
-        edges: control_dependencies.Edges | None,
-    ) -> Subgraph:
-        def ends(field: Field) -> tuple[Tensor, ...]:
-            indices = [i for i in table.numbers(field) if i != -1]
-            return tuple(_item(tensors, i, "tensor", f"subgraph {index}") for i in indices)
-
-        by_index: dict[int, Tensor | None] = {-1: None, **dict(enumerate(tensors))}
-        operators = table.tables(schema.SubGraph.operators)
-        subgraph = Subgraph(
-            table.string(schema.SubGraph.name),
-            ends(schema.SubGraph.inputs),
-            ends(schema.SubGraph.outputs),
-            tuple([self._op(op, at, index, by_index) for at, op in enumerate(operators)]),
-            edges,
-        )
-        if len(subgraph.tensors) == len(tensors):
-            return subgraph
-        used = set(subgraph.tensors)
-        return replace(subgraph, unused_tensors=tuple(t for t in tensors if t not in used))
-
-    def _op(self, table: Table, index: int, subgraph: int, tensors: dict[int, Tensor | None]) -> Op:
-        fields = schema.Operator
-        user = f"subgraph {subgraph}, op {index}"
-        op_type, custom_code, version = _item(
-            self.codes, table.scalar(fields.opcode_index), "op code", user
-        )
-        try:
-            inputs = [tensors[i] for i in table.numbers(fields.inputs)]
-            outputs = [tensors[i] for i in table.numbers(fields.outputs)]
-            intermediates = [tensors[i] for i in table.numbers(fields.intermediates)]
-        except KeyError as error:
-            raise ModelError(
-                f"{user}: tensor index {error} is out of range; there are {len(tensors) - 1}"
-            ) from None
-        return Op(
-            op_type,
-            tuple(inputs),
-            tuple(filter(None, outputs)),
-            self.options.read(table),
-            version,
-            custom_code,
-            self._payload(
-                table,
-                fields.custom_options,
-                fields.large_custom_options_offset,
-                fields.large_custom_options_size,
-            ),
-            tuple(filter(None, intermediates)),
-            table.numbers(fields.mutating_variable_inputs),
-            table.has_slot_past(fields.last) or None in outputs or None in intermediates,
-            index,
-        )
 
     def _signatures(self, tensors: list[list[Tensor]]) -> Iterator[Signature]:
         for table in self.root.tables(schema.Model.signature_defs):
@@ -216,13 +131,24 @@ class _ModelReader:
             yield Metadata(name, data or b"")
 
 
-def read_op_code(table: Table) -> tuple[str, str, int]:
-    fields = schema.OperatorCode
-    # Old files set only the first, and some new ones only the second.
-    code = max(table.scalar(fields.deprecated_builtin_code), table.scalar(fields.builtin_code))
-    name = schema.OP_NAMES.get(code, f"BUILTIN_{code}")
-    custom_code = table.string(fields.custom_code) if name == "CUSTOM" else ""
-    return name, custom_code, table.scalar(fields.version)
+def _subgraph(
+    table: Table,
+    index: int,
+    tensors: list[Tensor],
+    ops: tuple[Op, ...],
+    edges: control_dependencies.Edges | None,
+) -> Subgraph:
+    inputs, outputs = (
+        tuple(
+            _item(tensors, i, "tensor", f"subgraph {index}") for i in table.numbers(end) if i != -1
+        )
+        for end in (schema.SubGraph.inputs, schema.SubGraph.outputs)
+    )
+    subgraph = Subgraph(table.string(schema.SubGraph.name), inputs, outputs, ops, edges)
+    if len(subgraph.tensors) == len(tensors):
+        return subgraph
+    used = set(subgraph.tensors)
+    return replace(subgraph, unused_tensors=tuple(t for t in tensors if t not in used))
 
 
 def _check_count(count: int, limit: int, what: str) -> None:

@@ -1,20 +1,15 @@
 """The tables and enums of the .tflite format."""
 
-import tflite
-
 from tflite_tac.serde.tables import Field
+from tflite_tac.serde.tflite_package import enum_names
 
 IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
 
 
-def enum_names(enum: type) -> dict[int, str]:
-    return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
-
-
 # The additions are newer than the `tflite` package.
-OP_NAMES = enum_names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
-TYPE_NAMES = enum_names(tflite.TensorType) | {
+OP_NAMES = enum_names("BuiltinOperator") | {209: "STABLEHLO_CASE"}
+TYPE_NAMES = enum_names("TensorType") | {
     19: "INT2",
     20: "UINT4",
     21: "FLOAT8_E4M3FN",

@@ -7,7 +7,7 @@ one, and are several times slower than this, which shows on a model of 20,000 op
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -44,6 +44,10 @@ class Field:
     default: Any = 0
 
 
+def out_of_range(what: str, index: int, items: Sized) -> str:
+    return f"{what} index {index} is out of range; there are {len(items)}"
+
+
 class Reader:
     """A file's bytes, and a budget for the work of reading them.
 
@@ -59,11 +63,13 @@ class Reader:
         return self.table(start + _U32(self.data, start)[0])
 
     def table(self, position: int) -> Table:
-        vtable = position - _I32(self.data, position)[0]
-        offsets = self._vtables.get(vtable)
-        if offsets is None:
-            offsets = self._vtables[vtable] = self._read_vtable(vtable)
-        return Table(self, position, offsets)
+        return Table(self, position, self.layout(position - _I32(self.data, position)[0]))
+
+    def layout(self, vtable: int) -> dict[int, int]:
+        """Where each field that is present starts in a table, by slot."""
+        if vtable not in self._vtables:
+            self._vtables[vtable] = self._read_vtable(vtable)
+        return self._vtables[vtable]
 
     def spend(self, cost: int) -> None:
         self._budget -= cost
@@ -86,15 +92,9 @@ class Table:
         self.reader = reader
         self.position = position
         self.offsets = offsets
-        """Where each field that is present starts, by slot. Tables of one layout share it."""
 
     def has_slot_past(self, last: Field) -> bool:
         return bool(self.offsets) and next(reversed(self.offsets)) > last.slot
-
-    def address(self, field: Field) -> int | None:
-        """The file position of the field itself."""
-        offset = self.offsets.get(field.slot)
-        return self.position + offset if offset else None
 
     def target(self, field: Field) -> int | None:
         """The file position of the table, vector or string that the field points at."""

@@ -1,7 +1,9 @@
-"""Read a subgraph's Tensor tables."""
+"""Read the Tensor tables of every subgraph."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -11,79 +13,102 @@ from tflite_tac import limits
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Quantization, QuantizationDetails, SparseDimension, Sparsity, Tensor
 from tflite_tac.serde import schema
-from tflite_tac.serde.tables import Field, Table
+from tflite_tac.serde.columns import Columns
+from tflite_tac.serde.tables import Field, Table, out_of_range
 
 
-def read_tensors(subgraph: Table, index: int, buffers: list[memoryview | None]) -> list[Tensor]:
-    tensors: list[Tensor] = []
-    with_details: list[tuple[int, Table]] = []
-    position = 0
-    try:
-        for position, table in enumerate(subgraph.tables(schema.SubGraph.tensors)):
-            quantization = table.table(schema.Tensor.quantization)
-            if quantization and not quantization.offsets:
-                quantization = None
-            tensors.append(_read_tensor(table, quantization, position, buffers))
-            if quantization and quantization.scalar(schema.Quantization.details_type):
-                with_details.append((position, quantization))
-        # Details name other tensors, which may come later in the list.
-        owners = {position for position, _ in with_details}
-        for position, quantization in with_details:
-            tensors[position] = _with_details(tensors[position], quantization, tensors, owners)
-    except ModelError as error:
-        raise ModelError(f"subgraph {index}, tensor {position}: {error}") from None
+def read_tensors(
+    subgraphs: Sequence[Table], buffers: list[memoryview | None]
+) -> list[list[Tensor]]:
+    """Each subgraph's tensors, in stored order."""
+    fields = schema.Tensor
+    tables = Columns.within(subgraphs, schema.SubGraph.tensors)
+    counts = [subgraph.span(schema.SubGraph.tensors)[1] for subgraph in subgraphs]
+    places = [(index, position) for index, count in enumerate(counts) for position in range(count)]
+    shapes, signatures = tables.numbers(fields.shape), tables.numbers(fields.shape_signature)
+    indices = tables.scalars(fields.buffer)
+    # Index 0 means no data, even in a file that has no buffers.
+    data = [None, *buffers[1:]]
+    if (highest := max(indices, default=0)) >= len(data):
+        raise _error(places[indices.index(highest)], out_of_range("buffer", highest, buffers))
+    for column in (shapes, signatures):
+        for shape in dict.fromkeys(column):
+            if problem := _shape_problem(shape):
+                raise _error(places[column.index(shape)], problem)
+
+    quantized = _Quantized(tables)
+    sparsity: list[Sparsity | None] = [None] * len(tables)
+    for row in tables.rows_with(fields.sparsity):
+        if table := tables.row(row).table(fields.sparsity):
+            sparsity[row] = _read_sparsity(table)
+    is_newer = tables.has_slot_past(fields.last)
+    for row in (*quantized.newer_rows, *np.flatnonzero(tables.spans(fields.variant_tensors)[1])):
+        is_newer[row] = True
+    flat = map(
+        Tensor,
+        tables.strings(fields.name),
+        [schema.TYPE_NAMES.get(code) or f"TYPE_{code}" for code in tables.scalars(fields.type)],
+        shapes,
+        signatures,
+        quantized.by_row,
+        [data[index] for index in indices],
+        sparsity,
+        tables.scalars(fields.is_variable),
+        tables.scalars(fields.has_rank),
+        tables.scalars(fields.external_buffer),
+        is_newer,
+        [position for _, position in places],
+    )
+    tensors = [list(islice(flat, count)) for count in counts]
+
+    # Details name other tensors, which may come later in the list.
+    owners: dict[int, set[int]] = {}
+    for row in quantized.with_details:
+        owners.setdefault(places[row][0], set()).add(places[row][1])
+    for row, table in quantized.with_details.items():
+        index, position = places[row]
+        own = tensors[index]
+        try:
+            own[position] = _with_details(own[position], table, own, owners[index])
+        except ModelError as error:
+            raise _error(places[row], str(error)) from None
     return tensors
 
 
-def _read_tensor(
-    table: Table, quantization: Table | None, position: int, buffers: list[memoryview | None]
-) -> Tensor:
-    fields = schema.Tensor
-    buffer = table.scalar(fields.buffer)
-    # Index 0 means no data, even in a file that has no buffers.
-    if buffer and buffer >= len(buffers):
-        raise ModelError(f"buffer index {buffer} is out of range; there are {len(buffers)}")
-    code = table.scalar(fields.type)
-    sparsity = table.table(fields.sparsity)
-    return Tensor(
-        table.string(fields.name),
-        schema.TYPE_NAMES.get(code) or f"TYPE_{code}",
-        _checked(table.numbers(fields.shape)),
-        _checked(table.numbers(fields.shape_signature)),
-        _read_quantization(quantization) if quantization else None,
-        buffers[buffer] if buffer else None,
-        _read_sparsity(sparsity) if sparsity else None,
-        table.scalar(fields.is_variable),
-        table.scalar(fields.has_rank),
-        table.scalar(fields.external_buffer),
-        table.has_slot_past(fields.last)
-        or table.span(fields.variant_tensors)[1] > 0
-        or bool(quantization and quantization.has_slot_past(schema.Quantization.last)),
-        position,
-    )
+def _error(place: tuple[int, int], problem: str) -> ModelError:
+    return ModelError(f"subgraph {place[0]}, tensor {place[1]}: {problem}")
 
 
-def _checked(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _shape_problem(shape: tuple[int, ...]) -> str:
     if len(shape) > limits.MAX_RANK:
-        raise ModelError(f"its rank is {len(shape):,}; the limit is {limits.MAX_RANK}")
+        return f"its rank is {len(shape):,}; the limit is {limits.MAX_RANK}"
     if abs(math.prod(filter(None, shape))) > limits.MAX_TENSOR_ELEMENTS:
-        raise ModelError(f"shape {list(shape)} has more elements than the limit of 2**48")
-    return shape
+        return f"shape {list(shape)} has more elements than the limit of 2**48"
+    return ""
 
 
-def _read_quantization(table: Table) -> Quantization | None:
-    fields = schema.Quantization
-    scale = table.numbers(fields.scale)
-    if not scale:
-        return None
-    return Quantization(
-        scale,
-        table.numbers(fields.zero_point),
-        table.scalar(fields.quantized_dimension),
-        None,
-        table.numbers(fields.min),
-        table.numbers(fields.max),
-    )
+class _Quantized:
+    """The QuantizationParameters tables of some tensors. Converters give most an empty one."""
+
+    def __init__(self, tensors: Columns) -> None:
+        fields = schema.Quantization
+        rows = tensors.rows_with(schema.Tensor.quantization)
+        tables = Columns(tensors.reader, tensors.targets(schema.Tensor.quantization)[rows])
+        self.by_row: list[Quantization | None] = [None] * len(tensors)
+        for row, scale, zero_point, axis, low, high in zip(
+            rows,
+            tables.numbers(fields.scale),
+            tables.numbers(fields.zero_point),
+            tables.scalars(fields.quantized_dimension),
+            tables.numbers(fields.min),
+            tables.numbers(fields.max),
+            strict=True,
+        ):
+            if scale:
+                self.by_row[row] = Quantization(scale, zero_point, axis, None, low, high)
+        self.newer_rows = list(compress(rows, tables.has_slot_past(fields.last)))
+        kinds = tables.scalars(fields.details_type)
+        self.with_details = {rows[at]: tables.row(at) for at, kind in enumerate(kinds) if kind}
 
 
 def _with_details(
@@ -95,7 +120,7 @@ def _with_details(
 
     def operand(index: int) -> Tensor | None:
         if not -1 <= index < len(tensors):
-            raise ModelError(f"tensor index {index} is out of range; there are {len(tensors)}")
+            raise ModelError(out_of_range("tensor", index, tensors))
         return None if index == -1 or index in owners else tensors[index]
 
     if table is None or kind not in (fields.BLOCKWISE, fields.MULTI_AXIS):
