@@ -11,6 +11,30 @@ from tflite_tac.graph import Model
 OPS = sorted(MAKERS)
 _IN_GRAPHS = [op for op in OPS for _ in range(MAKERS[op].weight)]
 
+# The GPU merges these with their neighbours.
+_IN_CONVNETS = [
+    *(
+        "CONV_2D",
+        "DEPTHWISE_CONV_2D",
+        "TRANSPOSE_CONV",
+        "FULLY_CONNECTED",
+        "ADD",
+        "MUL",
+        "ADD",
+        "MUL",
+    ),
+    *(
+        "PAD",
+        "PADV2",
+        "MAX_POOL_2D",
+        "AVERAGE_POOL_2D",
+        "RELU",
+        "RELU_0_TO_1",
+        "CONCATENATION",
+        "MEAN",
+    ),
+]
+
 
 @dataclass(frozen=True)
 class Case:
@@ -34,10 +58,11 @@ def small_graph(seed):
     rng = random.Random(f"graph {seed}")
     draw = Draw(rng, alone=False)
     dtype = rng.choice(["FLOAT32"] * 6 + ["INT8", "INT32"])
-    tensors = [draw.input(draw.shape(rng.choice([1, 2, 3, 3, 4, 4, 4])), dtype)]
+    ops, ranks = (_IN_GRAPHS, [1, 2, 3, 3, 4, 4, 4]) if draw.chance(0.7) else (_IN_CONVNETS, [4])
+    tensors = [draw.input(draw.shape(rng.choice(ranks)), dtype)]
     for _ in range(rng.randint(2, 8)):
-        source = rng.choice(tensors[-3:])
-        fitting = [op for op in _IN_GRAPHS if MAKERS[op].fits(source)]
+        source = tensors[-1] if draw.chance(0.5) else rng.choice(tensors[-3:])
+        fitting = [op for op in ops if MAKERS[op].fits(source)]
         if fitting and source.elements < 2000:
             op = rng.choice(fitting)
             with suppress(Unfit):
@@ -45,7 +70,7 @@ def small_graph(seed):
     if len(tensors) == 1:
         return small_graph(f"{seed}'")
     read = {tensor for op in draw.graph.ops for tensor in op.inputs}
-    outputs = [tensor for tensor in tensors[1:] if tensor not in read or draw.chance(0.1)]
+    outputs = [tensor for tensor in tensors[1:] if tensor not in read or draw.chance(0.2)]
     return Case(f"graph {seed}", draw.finish(outputs), draw.values)
 
 

@@ -1,8 +1,10 @@
 """Elementwise ops, selects and casts."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from tests.gpu.cases.draw import ANY_TYPE, FLOAT, NUMBERS, QUANTIZED, SOME_RANK, Unfit, maker
+from tests.gpu.cases.draw import ANY_TYPE, FLOAT, NUMBERS, QUANTIZED, SCALE, SOME_RANK, Unfit, maker
 from tflite_tac.graph import Quantization
 from tflite_tac.hardware.gpu.forms import COMPARISONS, RELUS
 
@@ -40,6 +42,10 @@ def squashing(draw, op, x):
     return draw.op(op, [x], quantization=unit_range(x, signed=op == "TANH"))
 
 
+def _coarser(x):
+    return x.quantization and replace(x.quantization, scale=(2 * SCALE,))
+
+
 def partner_shape(draw, shape):
     """A shape that broadcasts with `shape`."""
     if draw.chance(0.3):
@@ -72,6 +78,7 @@ def binary(draw, op, x):
         inputs,
         np.broadcast_shapes(x.shape, other.shape),
         "BOOL" if op in COMPARISONS.split() else None,
+        _coarser(x) if op in ("ADD", "SUB", "MUL") and draw.alone and draw.chance(0.5) else None,
         **(draw.activation() if op in ("ADD", "SUB", "MUL", "DIV") else {}),
     )
 

@@ -118,6 +118,8 @@ def pad(draw, op, x):
     paddings = [
         [draw.rng.randint(0, n * on) for _ in "ab"] for n in limits for on in [draw.chance(0.5)]
     ]
+    if x.rank == 4 and draw.chance(0.5):
+        paddings[0] = paddings[3] = [0, 0]
     inputs = [x, draw.ints(paddings, wide=0.1)]
     if op == "PADV2":
         inputs.append(draw.operand(draw.pick([(), (1,)]), x.dtype, 0.9))
@@ -182,18 +184,17 @@ def reduction(draw, op, x):
     return draw.op(op, [x, draw.ints(stored)], shape, keep_dims=keep)
 
 
-def _without_ties(draw, x):
+def _avoid_ties(draw, x):
     """Which of two equal values comes first is not defined."""
     if x.name in draw.values:
         # Sums of one permutation for each axis differ along every axis.
         steps = np.ix_(*(draw.numbers.permutation(size) for size in x.shape))
         draw.values[x.name] = sum(steps).astype(draw.values[x.name].dtype)
-    return x
 
 
 @maker("ARG_MAX ARG_MIN", NUMBERS, SOME_RANK, weight=0)
 def arg_max(draw, op, x):
-    x = _without_ties(draw, x)
+    _avoid_ties(draw, x)
     axis, spelled = draw.axis(x.rank)
     dtype, code = ("INT64", 4) if draw.chance(0.15) else ("INT32", 2)
     inputs = [x, draw.ints(draw.pick([spelled, [spelled]]), wide=0.1)]
@@ -208,7 +209,7 @@ def cumsum(draw, op, x):
 
 @maker("TOPK_V2", "FLOAT32 FLOAT32 FLOAT32 INT8 INT32", SOME_RANK, weight=0)
 def top_k(draw, op, x):
-    x = _without_ties(draw, x)
+    _avoid_ties(draw, x)
     shape = (*x.shape[:-1], draw.rng.randint(1, x.shape[-1]))
     outputs = [draw.like(x, shape), draw.like(x, shape, "INT32")]
     return draw.add(op, [x, draw.ints(shape[-1])], outputs)

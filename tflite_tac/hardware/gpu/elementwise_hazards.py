@@ -2,8 +2,8 @@
 
 from tflite_tac.graph import Tensor
 from tflite_tac.graph.tensor import BITS
-from tflite_tac.hardware.gpu.elementwise_rules import reads_as_float
-from tflite_tac.hardware.gpu.forms import ARITHMETIC, BINARY, SELECTS
+from tflite_tac.hardware.gpu.elementwise_rules import FLOATS, reads_as_float
+from tflite_tac.hardware.gpu.forms import ARITHMETIC, BINARY
 from tflite_tac.hardware.gpu.node import Node, bhwc, right_aligned, spread
 from tflite_tac.hardware.gpu.rulebook import fails_to_load, wrong_output
 
@@ -113,12 +113,29 @@ def low_rank_condition_without_batch(node: Node) -> str | None:
     return _misplaced_condition(node) if bhwc(node.output.shape)[0] == 1 else None
 
 
-@wrong_output(SELECTS, "float16-branch", "store the constant as FLOAT32")
-def float16_branch(node: Node) -> str | None:
-    """A branch is the DEQUANTIZE of a float16 constant."""
-    for branch in (node["then"], node["else"]):
-        if branch.dtype == "FLOAT16" != node.output.dtype:
-            return f"the GPU misreads the {node.name(branch)}, a float16 constant"
+@wrong_output(
+    f"{BINARY} ABS NEG SUM REDUCE_PROD", "quantized-int16", "quantize to 8 bits, or use floats"
+)
+def quantized_int16(node: Node) -> str | None:
+    """The tensors are quantized INT16 with different scales, or the op multiplies them. The GPU
+    computes on the stored integers."""
+    tensors = [t for t in (*node.inputs, node.output) if t and t.dtype == "INT16"]
+    scales = {tensor.quantization.scale for tensor in tensors if tensor.quantization}
+    if len(scales) > 1 or (scales and node.op.type in ("MUL", "DIV", "REDUCE_PROD")):
+        return "the GPU ignores the scales of INT16 tensors"
+    return None
+
+
+@wrong_output("POW", "pow-negative-base", "multiply instead")
+def pow_negative_base(node: Node) -> str | None:
+    """The exponent is a constant whole number other than 0 and 1. The GPU's power is undefined
+    for a negative base, so this is harmless if there is none."""
+    exponent = node["right"].values() if node["right"].dtype in FLOATS else None
+    if exponent is None or exponent.size > 1:
+        return None
+    value = float(exponent.flat[0])
+    if value.is_integer() and value not in (0, 1):
+        return f"the GPU can't raise a negative base to the power {value:g}"
     return None
 
 

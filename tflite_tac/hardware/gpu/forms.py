@@ -116,6 +116,11 @@ class Form:
     required_inputs: int
     highest_version: int
 
+    def fits(self, op: Op) -> bool:
+        """Whether the op has an output, and every input that is required."""
+        required = op.inputs[: self.required_inputs]
+        return len(required) == self.required_inputs and None not in required and bool(op.outputs)
+
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.inputs)}

@@ -1,16 +1,16 @@
-"""Inputs that ML Drift accepts without looking, and that abort the process when it reads them."""
+"""Inputs that ML Drift accepts without looking, and then misreads or aborts on."""
 
 from tflite_tac.hardware.gpu.elementwise_rules import reads_as_float
 from tflite_tac.hardware.gpu.forms import BINARY, SELECTS
 from tflite_tac.hardware.gpu.node import Node, bhwc, layout_axes
-from tflite_tac.hardware.gpu.rulebook import fails_to_load
+from tflite_tac.hardware.gpu.rulebook import EVERY_OP, fails_to_load, wrong_output
 
 _RUNTIME_ONLY = {
     "DYNAMIC_UPDATE_SLICE": ("input", "update"),
     "EMBEDDING_LOOKUP": ("indices",),
     "ONE_HOT": ("indices",),
 } | dict.fromkeys(
-    ("CUMSUM", "DEPTHWISE_CONV_2D", "PRELU", "SPLIT", "STRIDED_SLICE", "TRANSPOSE_CONV", "UNPACK"),
+    ("CUMSUM", "DEPTHWISE_CONV_2D", "PRELU", "SPLIT", "UNPACK", "custom:custom_call.PixelShuffle"),
     ("input",),
 )
 
@@ -18,10 +18,48 @@ _RUNTIME_ONLY = {
 @fails_to_load(" ".join(_RUNTIME_ONLY), "constant-data", "fold the op away, or feed the tensor")
 def constant_data(node: Node) -> str | None:
     """The data, or the indices of a lookup, is constant."""
-    for name in _RUNTIME_ONLY[node.op.type]:
+    for name in _RUNTIME_ONLY[node.form.key]:
         if node[name].is_constant:
             return f"constant {name} crashes the accelerator"
     return None
+
+
+@wrong_output("STRIDED_SLICE", "constant-data", "fold the op away, or feed the tensor")
+def sliced_constant(node: Node) -> str | None:
+    """The input is constant."""
+    return "the GPU reads a constant input as zeros" if node["input"].is_constant else None
+
+
+@fails_to_load("DEQUANTIZE", "dequantize-constant", "store the constant at rank 4, or as a float")
+def dequantized_constant(node: Node) -> str | None:
+    """A quantized constant has rank 2 or 3, and a first axis longer than 1."""
+    source = node["input"]
+    if source.is_constant and source.rank < 4 and bhwc(source.shape)[0] > 1:
+        return f"the GPU can't lay out a dequantized constant of shape {list(source.shape)}"
+    return None
+
+
+@wrong_output(f"{SELECTS} PACK", "float16-constant", "store the constant as FLOAT32")
+def float16_constant(node: Node) -> str | None:
+    """An input is the DEQUANTIZE of a float16 constant."""
+    for tensor in node.present_inputs:
+        if tensor.is_constant and tensor.dtype == "FLOAT16" != node.output.dtype:
+            return f"the GPU misreads {node.name(tensor)}, a float16 constant"
+    return None
+
+
+@wrong_output("FULLY_CONNECTED", "runtime-weights-bias", "ADD the bias after")
+def bias_of_runtime_weights(node: Node) -> str | None:
+    """The weights are computed at run time, and there is a bias."""
+    if node.get("bias") and not node["weights"].is_constant:
+        return "the GPU drops the bias when the weights are computed at run time"
+    return None
+
+
+@fails_to_load(EVERY_OP, "empty-tensor", "remove the op, or that input")
+def empty_tensor(node: Node) -> str | None:
+    """The output has no elements."""
+    return "the GPU can't hold an output with no elements" if 0 in node.output.shape else None
 
 
 @fails_to_load("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED", "runtime-bias", "ADD the bias after")

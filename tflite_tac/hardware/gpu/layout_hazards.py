@@ -68,11 +68,13 @@ def _summed_axis(node: Node) -> tuple[int, int] | None:
 
 @wrong_output("CUMSUM", "cumsum-axis", "use rank 4 and a positive axis")
 def cumsum_axis(node: Node) -> str | None:
-    """The axis is negative, or the first one below rank 4."""
+    """The axis is negative, or it is the first and either the rank is below 4 or its size is 1."""
     axes, shape = _summed_axis(node), node["input"].shape
     if axes is None or axes[1] < 0:
         return None
     wanted, taken = layout_axes(len(shape))[axes[0]], axes[1]
+    if taken == 0 and shape[0] == 1:
+        return "the GPU can't sum along a first axis of size 1"
     if wanted == taken or bhwc(shape)[wanted] == bhwc(shape)[taken] == 1:
         return None
     return f"the GPU mistakes axis {axes[0]} of {list(shape)} for another"
@@ -151,3 +153,22 @@ def embedding_scale(node: Node) -> str | None:
     if table.quantization and len(table.quantization.scale) == 1 < bhwc(table.shape)[0]:
         return "the GPU applies the table's one scale to its first row only"
     return None
+
+
+@wrong_output("GATHER", "gather-batch-dims", "GATHER from the flattened input")
+def gather_batch_dims(node: Node) -> str | None:
+    """`batch_dims` is set."""
+    return "the GPU ignores batch_dims" if node.options.get("batch_dims") else None
+
+
+@wrong_output("CONCATENATION", "concatenate-nothing", "remove the op, or the empty input")
+def concatenate_nothing(node: Node) -> str | None:
+    """An input has no elements; or there is just one, with a first axis of 1, and it is a model
+    input or has other readers."""
+    inputs, subgraph = node.present_inputs, node.subgraph
+    if any(0 in tensor.shape for tensor in inputs):
+        return "the GPU can't join an input with no elements"
+    if len(inputs) > 1 or bhwc(node.output.shape)[0] > 1:
+        return None
+    is_dropped = inputs[0] in subgraph.producers and len(subgraph.readers.get(inputs[0], ())) == 1
+    return None if is_dropped else "the GPU can't join a single input whose first axis is 1"

@@ -1,11 +1,12 @@
-"""What keeps a GPU delegate from being applied to a model at all."""
+"""Problems that only show in a whole model, or in the part of it that the GPU takes."""
 
 from collections.abc import Collection, Iterator, Sequence
 
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.hardware.device import Hazard, LoadProblem
+from tflite_tac.hardware.gpu.partition import Partition
 from tflite_tac.hardware.gpu.preparation import prepared
-from tflite_tac.hardware.gpu.rulebook import SEEN
+from tflite_tac.hardware.gpu.rulebook import NEIGHBOUR_HAZARDS, SEEN
 
 VALIDATION_PREFIX = "VALIDATION:"
 _UNREADABLE = ("STABLEHLO_SHIFT_LEFT", "STABLEHLO_CASE")
@@ -119,3 +120,14 @@ def fused_composites(model: Model, taken: Sequence[Collection[int]]) -> Iterator
                 SEEN,
             )
             yield LoadProblem(hazard, index, tuple(ops), certain=False)
+
+
+def merged_ops(model: Model, taken: Sequence[Collection[int]]) -> Iterator[LoadProblem]:
+    """Most of these load, and give a wrong output. Keeping the one op off the GPU mends each."""
+    for index, subgraph in enumerate(model.subgraphs):
+        partition = Partition(subgraph, taken[index])
+        for at, op in enumerate(subgraph.ops):
+            if op.type in NEIGHBOUR_HAZARDS and (node := partition.node(at)):
+                for rule in NEIGHBOUR_HAZARDS[op.type]:
+                    if found := rule.check(node, partition):
+                        yield LoadProblem(rule.hazard(found), index, (at,), True, frozenset({at}))

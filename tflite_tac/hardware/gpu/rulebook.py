@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from tflite_tac.hardware.device import Effect
+from tflite_tac.hardware.device import Effect, Hazard
 from tflite_tac.hardware.gpu.forms import FORMS, Delegate
-from tflite_tac.hardware.gpu.node import Node
 
 Check = TypeVar("Check", bound=Callable[..., str | None])
 
@@ -29,7 +28,7 @@ READ = "read in the delegate's source, not run"
 @dataclass(frozen=True, eq=False)
 class Rule:
     text: str
-    check: Callable[[Node], str | None]
+    check: Callable[..., str | None]
     for_every_op: bool
 
 
@@ -40,9 +39,14 @@ class HazardRule(Rule):
     way_out: str
     evidence: str
 
+    def hazard(self, found: str) -> Hazard:
+        return Hazard(self.kind, self.effect, found, self.way_out, self.evidence)
+
 
 RULES: dict[tuple[Delegate, str], list[Rule]] = defaultdict(list)
 HAZARDS: dict[tuple[Delegate, str], list[HazardRule]] = defaultdict(list)
+NEIGHBOUR_HAZARDS: dict[str, list[HazardRule]] = {}
+"""ML Drift's, by op. These checks also take the partition that the op is in."""
 
 
 def requires(on: tuple[Delegate, ...], ops: str, **arguments: object) -> Callable[[Check], Check]:
@@ -90,6 +94,18 @@ def wrong_output(ops: str, kind: str, way_out: str) -> Callable[[Check], Check]:
 def fails_to_load(ops: str, kind: str, way_out: str) -> Callable[[Check], Check]:
     """Declare a case that ML Drift was seen to accept, and then fail or crash on."""
     return hazard(LITERT, ops, kind, "load-failure", way_out=way_out)
+
+
+def among_neighbours(ops: str, kind: str, effect: Effect, way_out: str) -> Callable[[Check], Check]:
+    """Declare a hazard of ML Drift that depends on which other ops the GPU has."""
+
+    def declare(check: Check) -> Check:
+        rule = HazardRule(_text(check, {}), check, False, kind, effect, way_out, SEEN)
+        for _, key in _entries(LITERT, ops):
+            NEIGHBOUR_HAZARDS.setdefault(key, []).append(rule)
+        return check
+
+    return declare
 
 
 def either(choices: tuple[object, ...]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from tflite_tac.graph import Model, Op, Subgraph
-from tflite_tac.hardware.device import ACCEPTED, Hazard, LoadProblem, Support, Verdict
+from tflite_tac.hardware.device import ACCEPTED, LoadProblem, Support, Verdict
 from tflite_tac.hardware.gpu import (  # noqa: F401 - importing them declares their rules
     classic_hazards,
     elementwise_hazards,
@@ -14,12 +14,14 @@ from tflite_tac.hardware.gpu import (  # noqa: F401 - importing them declares th
     layer_rules,
     layout_hazards,
     layout_rules,
+    merge_hazards,
 )
 from tflite_tac.hardware.gpu.forms import FORMS, Delegate, key_of
 from tflite_tac.hardware.gpu.load_checks import (
     VALIDATION_PREFIX,
     dynamic_tensors,
     fused_composites,
+    merged_ops,
     unreadable_ops,
     variable_tensors,
 )
@@ -47,15 +49,14 @@ class _GpuSupport(Support):
         form = FORMS[self.delegate].get(key)
         if form is None:
             return Verdict((f"the GPU has no kernel for {key.replace(':', ' op ', 1)}",))
-        required = op.inputs[: form.required_inputs]
-        if len(required) < form.required_inputs or None in required or not op.outputs:
+        if not form.fits(op):
             names = ", ".join(form.inputs[: form.required_inputs])
             return Verdict((f"it lacks its output or one of its inputs ({names})",))
         node = Node(op, subgraph, form)
         if refusals := self._refusals(node):
             return Verdict(tuple(dict.fromkeys(refusals)))
         hazards = [
-            Hazard(rule.kind, rule.effect, found, rule.way_out, rule.evidence)
+            rule.hazard(found)
             for rule in HAZARDS[self.delegate, key]
             if (found := rule.check(node))
         ]
@@ -84,6 +85,7 @@ class LitertGpuSupport(_GpuSupport):
             *unreadable_ops(model),
             *dynamic_tensors(model, taken, SEEN),
             *fused_composites(model, taken),
+            *merged_ops(model, taken),
         ]
 
 

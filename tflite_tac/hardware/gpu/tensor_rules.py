@@ -145,12 +145,13 @@ def _is_data(node: Node, tensor: Tensor) -> bool:
 
 @requires(
     BOTH,
-    f"{UNARY} {POOLS} {REDUCTIONS} {PADS} {RESIZES} HARD_SWISH CAST BITCAST QUANTIZE RESHAPE TILE "
+    f"{UNARY} {POOLS} {REDUCTIONS} {RESIZES} HARD_SWISH CAST BITCAST QUANTIZE RESHAPE TILE "
     "TRANSPOSE DEPTH_TO_SPACE SPACE_TO_DEPTH REVERSE_V2 ARG_MAX TOPK_V2 FULLY_CONNECTED "
     "STABLEHLO_CBRT STABLEHLO_BROADCAST_IN_DIM custom:MaxPoolingWithArgmax2D",
     name="input",
 )
-@requires(LITERT, f"{RELUS} SOFTMAX CONV_2D SLICE SPLIT_V", name="input")
+@requires(LITERT, f"{RELUS} SOFTMAX CONV_2D TRANSPOSE_CONV SLICE SPLIT_V", name="input")
+@requires(CLASSIC, PADS, name="input")
 @requires(LITERT, "DYNAMIC_UPDATE_SLICE", name="start")
 @requires(LITERT, "BATCH_MATMUL", name="left")
 def not_constant(node: Node, name: str) -> str | None:
@@ -173,6 +174,7 @@ def not_constant(node: Node, name: str) -> str | None:
 @requires(LITERT, "TRANSPOSE_CONV", name="bias")
 @requires(LITERT, "EMBEDDING_LOOKUP", name="table")
 @requires(LITERT, f"{CUSTOM_NORMS} composite:odml.rms_norm", name="scale")
+@requires(LITERT, CUSTOM_NORMS, name="bias")
 @requires(LITERT, "custom:Convolution2DTransposeBias", name="weights")
 @requires(CLASSIC, "ONE_HOT", name="on_value")
 @requires(CLASSIC, "ONE_HOT", name="off_value")
