@@ -16,12 +16,14 @@ from tflite_tac.rewrites.versions import lowest_version
 from tflite_tac.serde.options import options_for
 
 
+Producer = Callable[[Tensor, bool], Op | None]
+"""Given a tensor, and whether to look at the graph as it was before this pass."""
+
+
 class Builder:
     """Collects new ops in running order. Shapes are `Dims`, and nothing is inferred."""
 
-    def __init__(
-        self, stem: str, producer: Callable[[Tensor], Op | None], allow_lossy: bool
-    ) -> None:
+    def __init__(self, stem: str, producer: Producer, allow_lossy: bool) -> None:
         self.ops: list[Op] = []
         self.is_lossy = False
         self.looked_back = False
@@ -32,7 +34,12 @@ class Builder:
     def producer(self, tensor: Tensor) -> Op | None:
         """The op that writes the tensor now, if its inputs may be read in its place."""
         self.looked_back = True
-        return self._producer(tensor)
+        return self._producer(tensor, False)
+
+    def former_producer(self, tensor: Tensor) -> Op | None:
+        """The op that wrote it before other rules had their turn, for patterns of several ops."""
+        self.looked_back = True
+        return self._producer(tensor, True)
 
     def lossy(self, reason: str) -> None:
         """Mark the proposal as changing results beyond float rounding."""

@@ -13,7 +13,7 @@ from tflite_tac.rewrites.rule import Declined, Rule
 from tflite_tac.rewrites.selection import Selection
 
 Trouble = tuple[int, int, int]
-"""Counts of hazardous ops, refused ops and refused glue. Less is better, in that order."""
+"""Counts of hazardous ops, refused ops and troubled glue. Less is better, in that order."""
 
 NO_TROUBLE: Trouble = (0, 0, 0)
 
@@ -35,11 +35,12 @@ class Outcome:
 
 
 class Mender:
-    """Serves one subgraph. `producers` must be kept up to date as its ops are settled."""
+    """Serves one subgraph. The producers must be kept up to date as its ops are settled."""
 
     def __init__(self, name: str, target: Target, rules: Selection, limits: Constraints) -> None:
         self.name, self.target, self.rules, self.limits = name, target, rules, limits
         self.producers: dict[Tensor, Op] = {}
+        self.former_producers: dict[Tensor, Op] = {}
         self.troubles: dict[tuple[Op, int], Trouble] = {}
         self.declined: dict[str, str] = {}
         """For each forced rule, the first reason that it gave."""
@@ -136,8 +137,8 @@ class Mender:
             self._budget -= 1
             yield proposal
 
-    def _producer(self, tensor: Tensor) -> Op | None:
-        op = self.producers.get(tensor)
+    def _producer(self, tensor: Tensor, former: bool) -> Op | None:
+        op = (self.former_producers if former else self.producers).get(tensor)
         return op if op and is_pure(op) else None
 
     def _total_trouble(self, outcome: Outcome, device: int) -> Trouble:
@@ -147,8 +148,10 @@ class Mender:
 
 
 def trouble_of(op: Op, refused: bool, hazardous: bool) -> Trouble:
+    if op.type in GLUE and (refused or hazardous):
+        return (0, 0, 1)
     if refused:
-        return (0, 0, 1) if op.type in GLUE else (0, 1, 0)
+        return (0, 1, 0)
     return (1, 0, 0) if hazardous else NO_TROUBLE
 
 

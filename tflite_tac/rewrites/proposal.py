@@ -1,10 +1,10 @@
 """Run one rule on one op, and check and wire up what it proposes."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder
+from tflite_tac.rewrites.builder import Builder, Producer
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.rule import Declined, Rule
 
@@ -24,7 +24,7 @@ class Proposal:
 def propose(
     rule: Rule,
     op: Op,
-    producer: Callable[[Tensor], Op | None],
+    producer: Producer,
     must_be_written: Container[Tensor],
     allow_lossy: bool,
 ) -> Proposal:

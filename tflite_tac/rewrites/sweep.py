@@ -51,6 +51,7 @@ class Sweeper:
         written = self.limits.must_be_written
         glue: dict[object, Tensor] = {}
         self.mender.producers.clear()
+        self.mender.former_producers.clear()
         for position, old in enumerate(self.subgraph.ops):
             op = with_tensors(old, aliases)
             if position in spared or position in self.limits.frozen or self._is_kernel:
@@ -58,6 +59,7 @@ class Sweeper:
             else:
                 tidy = not forcing or not touched.isdisjoint(old.inputs)
                 outcome = self.mender.settle(op, force=forcing, tidy=tidy, mend=not forcing)
+                self.mender.former_producers.update(dict.fromkeys(op.outputs, op))
             if outcome.applied:
                 applied[position] = outcome.applied
                 touched.update(old.outputs)
