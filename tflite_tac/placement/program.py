@@ -23,6 +23,8 @@ _TIE_BREAK = 1e-6
 # Effort is bounded by counts and not by the clock, so that equal input gives equal output.
 _MAX_NODES = 500
 _MAX_OPS_TO_BRANCH_ON = 1000
+# A quarter faster here than HiGHS's default.
+_DEVEX_PRICING = 1
 
 
 def solve_program(problem: Problem, choices: Sequence[Sequence[int]]) -> tuple[list[int], float]:
@@ -51,29 +53,40 @@ def solve_program(problem: Problem, choices: Sequence[Sequence[int]]) -> tuple[l
 
 
 class _Program:
-    """Only what is still open becomes a column; a settled op enters its rows as a constant."""
+    """Each x[op, device] is `constant + sign * column`, so that the program stays small.
+
+    An op with one device left needs no column, and an op with two needs only one.
+    """
 
     def __init__(self, problem: Problem, allowed: NDArray[np.bool_]) -> None:
-        self.open = allowed & (allowed.sum(axis=1) > 1)[:, None]
-        self.settled = (allowed & ~self.open).astype(float)
+        count = allowed.sum(axis=1, keepdims=True)
+        implied = allowed & (allowed.cumsum(axis=1) == 1) & (count <= 2)
+        own = allowed & ~implied
+        self.choices = np.count_nonzero(own)
         self.column = np.full(allowed.shape, -1)
-        self.column[self.open] = np.arange(np.count_nonzero(self.open))
-        costs = np.array([*problem.costs, [0.0] * allowed.shape[1]])
-        cheapest = np.where(allowed, costs, np.inf).min(axis=1)
-        self.offset = float(cheapest.sum())
-        self.objective = [(costs - cheapest[:, None])[self.open]]
-        self.rows: list[tuple[NDArray[Any], Floats, Floats, Floats]] = []
+        self.column[own] = np.arange(self.choices)
+        self.column = np.where(implied, self.column.max(axis=1, keepdims=True), self.column)
+        self.constant = implied.astype(float)
+        self.sign = np.where(self.column >= 0, 1 - 2 * self.constant, 0.0)
 
-        one_each = self.column[self.open.any(axis=1)]
+        costs = np.array([*problem.costs, [0.0] * allowed.shape[1]])
+        # Only the differences between an op's devices matter.
+        first = allowed.argmax(axis=1, keepdims=True)
+        usual = np.take_along_axis(costs, first, axis=1)
+        self.offset = float(usual.sum())
+        self.objective = [(costs - usual)[own]]
+        self.lateness = (np.arange(allowed.shape[1]) - first)[own]
+
+        one_each = self.column[count[:, 0] > 2]
         ones = np.ones(len(one_each))
-        self.rows.append((one_each, np.ones(one_each.shape), ones, ones))
+        self.rows = [(one_each, np.ones(one_each.shape), ones, ones)]
         if problem.flows:
             self._add_transfers(problem)
 
         # A profile may count in seconds, which would drown in the solver's absolute tolerances.
-        positive = np.concatenate(self.objective)
-        positive = np.sort(positive[positive > 0])
-        self.unit = min(1.0, float(positive[len(positive) // 2])) if len(positive) else 1.0
+        sizes = np.abs(np.concatenate(self.objective))
+        sizes = np.sort(sizes[sizes > 0])
+        self.unit = min(1.0, float(sizes[len(sizes) // 2])) if len(sizes) else 1.0
         self.tolerance = _TIE_BREAK * self.unit * allowed.size
 
     def _add_transfers(self, problem: Problem) -> None:
@@ -89,16 +102,22 @@ class _Program:
         self, flow: NDArray[Any], cost: Floats, there: NDArray[Any], away: NDArray[Any], device: int
     ) -> None:
         """A column per flow that is 1 if some edge has `there` on the device and `away` off it."""
-        column, settled = self.column[:, device], self.settled[:, device]
-        possible = ((column[there] >= 0) | (settled[there] > 0)) & (settled[away] == 0)
-        keep = possible & (cost[flow] > 0) & (there != away)
+        column, sign, constant = (x[:, device] for x in (self.column, self.sign, self.constant))
+        can_be_on, can_be_off = (sign != 0) | (constant == 1), (sign != 0) | (constant == 0)
+        keep = can_be_on[there] & can_be_off[away] & (cost[flow] > 0) & (there != away)
         there, away = there[keep], away[keep]
         flows, moves = np.unique(flow[keep], return_inverse=True)
         first = sum(map(len, self.objective))
         self.objective.append(cost[flows])
-        columns = np.stack([first + moves, column[there], column[away]], axis=1)
-        signs = np.broadcast_to([1.0, -1.0, 1.0], columns.shape)
-        self.rows.append((columns, signs, settled[there], np.full(len(there), highspy.kHighsInf)))
+        ones = np.ones(len(there))
+        self.rows.append(
+            (
+                np.stack([first + moves, column[there], column[away]], axis=1),
+                np.stack([ones, -sign[there], sign[away]], axis=1),
+                constant[there] - constant[away],
+                ones * highspy.kHighsInf,
+            )
+        )
 
     def run(self, integer: bool) -> tuple[Floats, float]:
         """Each op's share on each device, and a lower bound on the cost."""
@@ -106,6 +125,7 @@ class _Program:
         for option, value in {
             "output_flag": False,
             "threads": 1,
+            "simplex_dual_edge_weight_strategy": _DEVEX_PRICING,
             "mip_rel_gap": 0.0,
             "mip_abs_gap": 0.0,
             "mip_max_nodes": _MAX_NODES,
@@ -113,24 +133,23 @@ class _Program:
             highs.setOptionValue(option, value)
         highs.passModel(self._model(integer))
         highs.run()
-        shares = self.settled.copy()
-        shares[self.open] = np.array(highs.getSolution().col_value)[: len(self.objective[0])]
+        shares = self.constant + self.sign * np.array(highs.getSolution().col_value)[self.column]
         info = highs.getInfo()
         proven = integer or highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
         bound = info.mip_dual_bound if integer else info.objective_function_value
-        return shares, self.offset + (self.unit * max(bound, 0.0) if proven else 0.0)
+        return shares, max(self.offset + self.unit * bound, 0.0) if proven else 0.0
 
     def _model(self, integer: bool) -> Any:
         objective = np.concatenate(self.objective) / self.unit
-        choices = len(self.objective[0])
-        objective[:choices] += _TIE_BREAK * np.nonzero(self.open)[1]
+        choices = self.choices
+        objective[:choices] += _TIE_BREAK * self.lateness
         columns, signs, lower, upper = zip(*self.rows, strict=True)
         lengths = np.concatenate([(block >= 0).sum(axis=1) for block in columns])
 
         model = highspy.HighsLp()
         model.num_col_, model.num_row_ = len(objective), len(lengths)
         # HiGHS takes 1e20 for infinity.
-        model.col_cost_ = np.minimum(objective, 1e18)
+        model.col_cost_ = np.clip(objective, -1e18, 1e18)
         model.col_lower_, model.col_upper_ = np.zeros(len(objective)), np.ones(len(objective))
         model.row_lower_, model.row_upper_ = np.concatenate(lower), np.concatenate(upper)
         matrix = model.a_matrix_
