@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 import tflite_tac
 
 ROOT = Path(__file__).parents[1]
-WIDTH = 1200
+WIDTH = 1280
 
 
 def main():

@@ -65,7 +65,7 @@ def blocked():
 def wrong_pad():
     g = GraphBuilder()
     paddings = g.ints([[0, 0], [1, 1], [0, 0]])
-    return model_bytes(g.model(g.op("PAD", [g.input((1, 8, 4)), paddings], (1, 10, 4))))
+    return model_bytes(g.model(g.op("PAD", [g.input((4, 8, 4)), paddings], (4, 10, 4))))
 
 
 def unloadable():

@@ -10,6 +10,7 @@ from tflite_tac.report.wording import (
     counted,
     located,
     op_numbers,
+    printable,
     short,
     some,
     subgraph_title,
@@ -41,7 +42,8 @@ class Findings:
 def findings(report: Report, max_blockers: int) -> list[Findings]:
     """Those lists that are not empty. Every kind of hazard and every rule is in them."""
     lists = [_blockers(report, max_blockers), _hazards(report), _doubts(report), _rewrites(report)]
-    return [each for each in lists if each.items]
+    notes = Findings("Notes", [Finding(printable(note), [], []) for note in report.notes])
+    return [each for each in (*lists, notes) if each.items]
 
 
 def _blockers(report: Report, limit: int) -> Findings:

@@ -70,5 +70,5 @@ def finding(item: Finding, *, linked: bool) -> Markup:
     if linked and first:
         headline = tag("button", item.headline, class_="link", data_op=f"{first[0]}:{first[1]}")
     else:
-        headline = tag("b", item.headline)
+        headline = tag("b" if item.details else "span", item.headline)
     return tag("li", headline, *(tag("div", detail) for detail in item.details))

@@ -99,8 +99,9 @@ def _totals(report: Report) -> Markup:
 
 
 def _findings(report: Report) -> Markup:
-    # What gives wrong answers matters more than what is slow.
-    lists = sorted(findings(report, _MAX_BLOCKERS), key=lambda each: each.title != "Hazards")
+    # Wrong answers matter most, and a long list must not push the short ones out of sight.
+    lists = findings(report, _MAX_BLOCKERS)
+    lists.sort(key=lambda each: (each.title != "Hazards", len(each.items) > 2))
     parts = []
     for found in lists:
         items = [markup.finding(item, linked=True) for item in found.items]

@@ -123,7 +123,11 @@ function nodeTexts(op, views) {
   ];
   if (!views[1] && op.opens[views[0]]) {
     const { name } = op.partition[views[0]];
-    texts.push(svg("text", { class: "partition", x: NODE.width / 2 + 10, y: -6 }, clipped(name, 19)));
+    const label = clipped(name, 18);
+    const [x, width] = [NODE.width / 2 + 10, label.length * 6];
+    texts.push(
+      svg("rect", { class: "partition", x, y: -13, width: width + 10, height: 15, rx: 7 }),
+      svg("text", { x: x + 5, y: -2, textLength: width, lengthAdjust: "spacingAndGlyphs" }, label));
   }
   return texts;
 }

@@ -1,6 +1,6 @@
 // Put a subgraph's ops on a grid, top to bottom, in linear time apart from sorting each row.
 
-const NODE = { width: 156, height: 34, gapX: 30, gapY: 26, margin: 26 };
+const NODE = { width: 152, height: 34, gapX: 28, gapY: 26, margin: 26 };
 
 function layOut(subgraph) {
   const ops = subgraph.ops.map((op) => ({ op, parents: [], children: [] }));
@@ -28,7 +28,7 @@ function layOut(subgraph) {
   });
   return {
     ops, nodes, edges,
-    width: columns * (NODE.width + NODE.gapX) + 2 * NODE.margin,
+    width: columns * (NODE.width + NODE.gapX) - NODE.gapX + 2 * NODE.margin,
     height: rows.length * (NODE.height + NODE.gapY) + 2 * NODE.margin,
   };
 }

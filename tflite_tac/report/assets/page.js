@@ -100,6 +100,7 @@ graph.box.addEventListener("scroll", drawPicture);
 table.box.addEventListener("scroll", () => table.draw());
 
 table.arrange();
+if (graph.layout.width > graph.box.clientWidth) graph.zoomBy(-1);
 const firstFinding = document.querySelector(".findings [data-op]");
 if (firstFinding) follow(firstFinding);
 else select(allOps[0]);

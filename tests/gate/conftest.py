@@ -1,0 +1,13 @@
+import pytest
+
+from tests.reports import models
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Work in a repository of its own, which holds clean.tflite and blocked.tflite."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "clean.tflite").write_bytes(models.clean())
+    (tmp_path / "blocked.tflite").write_bytes(models.blocked())
+    return tmp_path

@@ -1,0 +1,131 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+import tflite_tac
+from tests.cli import tac
+from tests.reports import models
+from tflite_tac.gate.matching import KnownOp, match_ops
+from tflite_tac.gate.result import Ops
+
+STRANDED = ["TANH", "ABS", "conv", "ABS", "TANH", "conv", "custom"]
+REST = ["conv", "ABS"] * 6
+
+
+def against(old, new, **options):
+    Path("old.tflite").write_bytes(old)
+    (model,) = tflite_tac.check(new, baseline="old.tflite", **options).models
+    return model
+
+
+@pytest.mark.parametrize("source", ["model", "inspect", "check", "folder"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_every_kind_of_baseline_finds_the_regression(source, encoding):
+    Path("base").mkdir()
+    path = "clean.tflite" if source == "model" else "base/Blocked.JSON"
+    if source != "model":
+        command = "check" if source == "check" else "inspect"
+        Path(path).write_text(tac(command, "clean.tflite", "--format", "json").out, encoding)
+    path = "base" if source == "folder" else path
+
+    done = tac("check", "blocked.tflite", "--baseline", path)
+
+    assert done.status == 1
+    assert "baseline-cpu-ops: 3 ops on the CPU, up from 0" in done.out
+    assert "newly on the CPU: ops 0 to 2" in done.out
+
+
+def test_the_same_or_a_better_model_passes():
+    for new in (models.blocked(), models.clean()):
+        model = against(models.blocked(), new, tolerance=0)
+
+        assert (model.status, model.newly_on_cpu) == ("passed", [])
+
+
+@pytest.mark.parametrize("place", range(len(STRANDED)))
+def test_an_inserted_layer_is_the_only_new_op_though_names_shift(place):
+    longer = [*STRANDED[:place], "LOGISTIC", *STRANDED[place:]]
+
+    model = against(models.chain(*STRANDED, *REST), models.chain(*longer, *REST))
+
+    assert model.newly_on_cpu == [Ops(0, [place])]
+
+
+def test_random_edits_leave_only_the_inserted_ops_unmatched():
+    for seed in range(100):
+        chance = random.Random(seed)
+        layers = [(chance.choice("ABCD"), f"layer{n}") for n in range(60)]
+        edited = list(layers)
+        for n in range(3):
+            edited.insert(chance.randrange(len(edited)), (chance.choice("ABCD"), f"new{n}"))
+        for renumbered in (False, True):
+            old, new = (
+                [
+                    KnownOp(kind, kind, f"t{i}" if renumbered else name, "", [i - 1], True)
+                    for i, (kind, name) in enumerate(each)
+                ]
+                for each in (layers, edited)
+            )
+            pairs = match_ops(old, new)
+
+            assert len(pairs) == len(layers)
+            assert all(new[now].type == old[was].type for now, was in pairs.items())
+            if not renumbered:
+                assert all(new[now].name == old[was].name for now, was in pairs.items())
+
+
+def test_subgraphs_are_matched_by_name():
+    old = models.signatures(a=["conv", "custom"], b=["conv"])
+    new = models.signatures(b=["conv"], c=["custom"], a=["conv", "custom"])
+
+    assert against(old, new).newly_on_cpu == [Ops(1, [0])]
+
+
+def test_cost_may_grow_by_the_tolerance():
+    old, new = models.chain(*["conv"] * 4), models.chain(*["conv"] * 5)
+    before, after = (tflite_tac.inspect(model).forecast.cost for model in (old, new))
+    growth = after / before - 1
+
+    assert against(old, new, tolerance=growth).status == "passed"
+    (failure,) = against(old, new, tolerance=growth - 0.001).failures
+    assert (failure.check, failure.value) == ("baseline-cost", after)
+
+
+def test_models_of_one_name_are_told_apart_and_new_ones_warn():
+    def write(**folders):
+        for folder, data in folders.items():
+            Path("nets", folder).mkdir(parents=True, exist_ok=True)
+            Path("nets", folder, "model.tflite").write_bytes(data)
+
+    write(b=models.blocked(), c=models.clean())
+    tac("check", "nets", "--format", "json", "-o", "base.json")
+    write(a=models.blocked(), c=models.blocked())
+
+    result = tflite_tac.check(Path("nets").resolve(), baseline="base.json")
+
+    assert [model.status for model in result.models] == ["passed", "passed", "failed"]
+    assert result.warnings == [f"{result.models[0].path}: the baseline has no model of that name"]
+
+
+def test_a_baseline_of_another_profile_is_an_error():
+    Path("base.json").write_text(tflite_tac.inspect("clean.tflite", profile="tac").render("json"))
+
+    done = tac("check", "clean.tflite", "--baseline", "base.json")
+
+    assert done.status == 2
+    assert "made with profile tac" in done.err
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"format": 2}, {"forecast": None}, {"forecast": {"cost": float("nan")}}, {"subgraphs": [{}]}],
+)
+def test_a_damaged_baseline_is_an_error(change):
+    report = tflite_tac.inspect("clean.tflite").to_dict()
+    for text in (json.dumps(report | change), "", "[]"):
+        Path("base.json").write_text(text)
+
+        with pytest.raises(tflite_tac.UsageError, match="neither a model nor a JSON report"):
+            tflite_tac.check("clean.tflite", baseline="base.json")

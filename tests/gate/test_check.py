@@ -1,0 +1,226 @@
+import io
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import tflite_tac
+from tests import corpus
+from tests.cli import tac
+from tests.reports import models
+from tflite_tac.cli import run
+from tflite_tac.gate.result import Ops
+from tflite_tac.gate.workers import in_workers
+from tflite_tac.graph import Model
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import read_model
+
+
+def failed(*arguments, **options):
+    (model,) = tflite_tac.check(*arguments, **options).models
+    assert not model.error
+    return [failure.check for failure in model.failures]
+
+
+def stale():
+    metadata = read_model(tflite_tac.annotate(models.clean()).to_bytes()).model.metadata
+    return model_bytes(Model((models.chain_graph(["TANH"]),), metadata=metadata))
+
+
+def unknown_op():
+    graph = models.chain_graph(["TANH"])
+    ops = (replace(graph.ops[0], type="BUILTIN_900"),)
+    return model_bytes(Model((replace(graph, ops=ops),)))
+
+
+def test_a_failure_names_model_budget_value_and_ops():
+    done = tac("check", "clean.tflite", "blocked.tflite", "--max-cpu-ops", 2)
+
+    assert (done.status, done.err) == (1, "")
+    assert "PASS clean.tflite" in done.out
+    assert "FAIL blocked.tflite" in done.out
+    assert "max-cpu-ops: 3 ops on the CPU; the limit is 2" in done.out
+    assert "op 2 (Mystery) is refused and strands 2 more" in done.out
+    assert tac("check", "blocked.tflite", "--max-cpu-ops", 3).status == 0
+
+
+def test_a_failed_result_is_false():
+    assert tflite_tac.check("clean.tflite", max_cpu_ops=0)
+    assert not tflite_tac.check("blocked.tflite", max_cpu_ops=0)
+
+
+def test_pins_and_stored_plans_do_not_change_the_verdict():
+    on_cpu = tflite_tac.annotate("clean.tflite", devices="CPU", profile="tac").to_bytes()
+
+    assert tac("check", "clean.tflite", "--max-cpu-ops", 0, "--pin", ".=CPU").status == 0
+    assert failed(on_cpu, max_cpu_ops=0) == []
+    assert failed("clean.tflite", max_cpu_ops=0, devices="CPU") == ["max-cpu-ops"]
+
+
+def test_the_share_is_of_cpu_only_cost():
+    costs = [op.costs["CPU"] for op in tflite_tac.inspect("blocked.tflite").subgraphs[0].ops]
+    share = sum(costs[3:]) / sum(costs)
+
+    assert failed("blocked.tflite", min_gpu_share=share) == []
+    assert failed("blocked.tflite", min_gpu_share=f"{100 * share + 0.01}%") == ["min-gpu-share"]
+    assert failed("clean.tflite", min_gpu_share=1) == []
+
+
+def test_latency_is_held_per_signature():
+    model = models.signatures(slow=["conv"] * 3, quick=["conv"])
+    slow_ms = tflite_tac.inspect(model).signatures[0].costs.forecast / 1000
+
+    assert failed(model, max_latency_ms=slow_ms) == []
+    (failure,) = tflite_tac.check(model, max_latency_ms=slow_ms * 0.9999).models[0].failures
+    assert (failure.check, failure.value) == ("max-latency-ms", slow_ms)
+    assert "signature slow" in failure.message
+    assert {each.subgraph for each in failure.responsible} == {0}
+
+
+def test_allowed_types_are_not_counted_but_what_they_strand_is():
+    assert failed(models.chain("conv", "custom"), allow_fallback="mystery") == []
+    assert failed("blocked.tflite", allow_fallback=["custom"], max_cpu_ops=2) == []
+    assert failed("blocked.tflite", allow_fallback="Mystery, tanh,conv_2d") == []
+    (failure,) = tflite_tac.check("blocked.tflite", allow_fallback="Mystery").models[0].failures
+    assert (failure.check, failure.responsible) == ("allow-fallback", [Ops(0, [0, 1])])
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (models.wrong_pad, "hazard"),
+        (models.unloadable, "load-failure"),
+        (unknown_op, "unknown-op"),
+        (stale, "stale-plan"),
+    ],
+)
+def test_dangers_fail_by_default_and_are_waived_only_by_their_own_name(make, name):
+    others = {"hazard", "load-failure", "unknown-op", "stale-plan"} - {name}
+
+    assert name in failed(make())
+    assert failed(make(), waive=sorted(others)) == [name]
+    (model,) = tflite_tac.check(make(), waive=name.upper().replace("-", "_")).models
+    assert [each.check for each in model.waived] == [name]
+    assert name not in [each.check for each in model.failures]
+
+
+def test_one_kind_of_hazard_can_be_waived():
+    assert failed(models.wrong_pad(), waive="pad-rank-3") == []
+    result = tflite_tac.check(models.wrong_pad(), waive="pad-rank3", allow_fallback="conv2d")
+
+    assert not result.passed
+    assert result.warnings == [
+        "--waive pad-rank3 waives nothing; did you mean pad-rank-3?",
+        "--allow-fallback CONV2D names no op; did you mean CONV_2D?",
+    ]
+
+
+def test_a_load_that_depends_on_the_app_is_only_noted():
+    done = tac("check", "blocked.tflite")
+
+    assert done.status == 0
+    assert "note: the model only loads if" in done.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--max-cpu-ops -1", "--max-cpu-ops must be a whole number"),
+        ("--min-gpu-share 90", "or a percentage such as 90%"),
+        ("--max-latency-ms nan", "--max-latency-ms must be a number"),
+        ("--max-latency-ms 5 --profile tac", "needs a profile of times"),
+        ("--tolerance lots", "--tolerance must be"),
+        ("--jobs 0", "--jobs must be"),
+        ("--devices TPU", "unknown device"),
+        ("--format xml", "unknown format"),
+        ("--baseline missing.json", "baseline missing.json: cannot read it"),
+        ("--config missing.toml", "missing.toml: cannot read it"),
+        ("--rewrite", "No such option"),
+    ],
+)
+def test_a_wrong_option_is_one_line_before_any_work(arguments, message):
+    done = tac("check", "clean.tflite", *arguments.split())
+
+    assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
+    assert message in done.err
+
+
+def test_folders_patterns_and_bad_files(project):
+    for name, data in {
+        "nets/deep/A.TFLITE": models.blocked(),
+        "nets/broken.tflite": models.clean()[:100],
+        "nets/._twin.tflite": b"macOS",
+        "nets/.venv/other.tflite": b"a tool's",
+        "empty/notes.txt": b"",
+    }.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_bytes(data)
+    inputs = ("gone.tflite", "nets", "empty", "c*.tflite", "./clean.tflite")
+
+    done = tac("check", *inputs, "--max-cpu-ops", 0, "--format", "junit", "-o", "out.xml")
+
+    assert (done.status, done.err.count("error: ")) == (2, 3)
+    assert "5 models: 1 passed, 1 failed, 3 could not be checked" in done.out
+    suite = ElementTree.parse("out.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["5", "1", "3"]
+    assert [(Path(case.get("name")).as_posix(), case[0].tag) for case in suite] == [
+        ("gone.tflite", "error"),
+        ("nets/broken.tflite", "error"),
+        ("nets/deep/A.TFLITE", "failure"),
+        ("empty", "error"),
+        ("clean.tflite", "system-out"),
+    ]
+
+
+def test_jobs_give_the_same_result_from_a_script_without_a_main_guard(project):
+    (project / "bad.tflite").write_bytes(b"nothing")
+    script = 'import tflite_tac\nprint(tflite_tac.check(".", max_cpu_ops=0, jobs=2).render("json"))'
+    (project / "script.py").write_text(script)
+
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
+
+    assert json.loads(done.stdout) == tflite_tac.check(".", max_cpu_ops=0, jobs=1).to_dict()
+    assert done.stderr == ""
+
+
+def process_id_or_death(job):
+    print("noise on standard output", flush=True)
+    return os._exit(1) if job == "die" else os.getpid()
+
+
+def test_a_worker_that_dies_costs_one_job():
+    outcomes = dict(in_workers(process_id_or_death, ["a", "die", "b", "c"], 2))
+
+    assert [index for index, outcome in outcomes.items() if outcome is None] == [1]
+    assert len(outcomes) == 4
+    assert os.getpid() not in outcomes.values()
+
+
+def test_a_terminal_gets_a_progress_bar(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+
+    assert run(["check", "."]) == 0
+
+    assert "] 1/2" in terminal.getvalue()
+    assert terminal.getvalue().endswith(" \r")
+
+
+@pytest.mark.corpus
+def test_conformer_fails_until_it_is_rewritten():
+    original = corpus.model("conformer_f32")
+    before = tac("check", original, "--max-cpu-ops", 0)
+    rewritten = tac("annotate", original, "--rewrite", "-o", "good.tflite", "--format", "json")
+    Path("good.json").write_text(rewritten.out)
+    regressed = tac("check", original, "--baseline", "good.json")
+
+    assert before.status == regressed.status == 1
+    assert "ops 34 to 36" in before.out
+    assert tac("check", "good.tflite", "--max-cpu-ops", 0, "--baseline", "good.json").status == 0
+    assert "newly on the CPU: ops 0 to 36, 42" in regressed.out
