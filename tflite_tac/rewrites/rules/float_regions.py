@@ -31,6 +31,7 @@ _ARITHMETIC = family(
     RELU_0_TO_1 RELU_N1_TO_1 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RSQRT SOFTMAX SQRT
     SQUARED_DIFFERENCE SUB SUM TANH TOPK_V2"""
 )
+_SIMPLE = {*_ARITHMETIC, *MOVERS, "QUANTIZE", "DEQUANTIZE"}
 # QUANTIZE overflows on what these can give, where their quantized kernels saturate.
 _UNBOUNDED = ("DIV", "EXP", "LOG", "REDUCE_PROD", "RSQRT")
 
@@ -41,7 +42,7 @@ class _Edge(Op):
     __slots__ = ()
 
 
-@rule("quantized-to-float", [*LAYERS, *_ARITHMETIC, *MOVERS, "QUANTIZE", "DEQUANTIZE"], lossy=True)
+@rule("quantized-to-float", [*LAYERS, *_SIMPLE], lossy=True)
 def quantized_to_float(op: Op, build: Builder) -> Tensor | list[Tensor]:
     """A quantized op runs in float, between DEQUANTIZE and QUANTIZE."""
     if op.type in ("QUANTIZE", "DEQUANTIZE"):
@@ -53,15 +54,17 @@ def quantized_to_float(op: Op, build: Builder) -> Tensor | list[Tensor]:
     return _in_float(op, build)
 
 
-@rule("join-float-regions", [*MOVERS, "QUANTIZE", "DEQUANTIZE"], lossy=True, tidy=True)
+@rule("join-float-regions", _SIMPLE, lossy=True, tidy=True)
 def join_float_regions(op: Op, build: Builder) -> Tensor | list[Tensor]:
     """Conversions between ops that now run in float go, and the clamping that they did stays."""
-    sources = moved(op) if op.type in MOVERS else operands(op, 1)
+    sources = moved(op) if op.type in MOVERS else op.present_inputs
     if not any(map(_is_quantized, sources)):
         raise Declined("it reads no quantized tensor")
     before = build.producer(sources[0])
     ends_region = any(isinstance(build.producer(source), _Edge) for source in sources)
-    if op.type in MOVERS and ends_region and _keeps_scale(op):
+    # A GPU takes some INT16 ops as plain integers, and each would cut a region in two.
+    is_wide = op.type in _ARITHMETIC and sources[0].dtype == "INT16"
+    if ends_region and (is_wide or (op.type in MOVERS and _keeps_scale(op))):
         return _in_float(op, build)
     if op.type == "QUANTIZE" and ends_region:
         return _conversion_in_float(op, build)
