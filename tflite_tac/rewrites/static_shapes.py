@@ -17,10 +17,14 @@ def with_static_shapes(model: Model) -> Model:
     """
     if not any(tensor.is_resizable for each in model.subgraphs for tensor in each.tensors):
         return model
+    # A fixed shape that the app sees stays as it is, even if it is wrong.
+    ends = {tensor for signature in model.signatures for _, tensor in signature.outputs}
+    ends.update(model.subgraphs[0].outputs)
     changes = {
         tensor: replace(tensor, shape=shape, shape_signature=(), has_rank=True)
         for tensor, shape in proven_shapes(model).items()
-        if (tensor.is_resizable or tensor.shape != shape) and not tensor.has_unknown_fields
+        if (tensor.is_resizable or (tensor.shape != shape and tensor not in ends))
+        and not tensor.has_unknown_fields
     }
     # Such an op can't be written anew, so it must keep its tensors.
     for subgraph in model.subgraphs:

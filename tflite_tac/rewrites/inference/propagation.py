@@ -7,10 +7,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from tflite_tac.graph import Model, Op, Tensor
+from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.facts import unknown_parts
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.limits import MAX_SUBGRAPH_NESTING
+from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.inference.call import Array, Call, Shape
 from tflite_tac.rewrites.inference.shapes import SHAPES, output_shapes
 from tflite_tac.rewrites.inference.values import FOLDABLE, output_values
@@ -41,15 +42,41 @@ def stored_values(tensor: Tensor) -> Array | None:
     return tensor.values()
 
 
-def proven_shapes(model: Model) -> Shapes:
-    """It leaves out each tensor whose shape may depend on the data, or can't be worked out."""
+def proven_shapes(model: Model, *, scale: int = 1) -> Shapes:
+    """It leaves out each tensor whose shape may depend on the data, or can't be worked out.
+
+    Each resizable dimension of an input is `scale` times its stored size.
+    """
     propagation = _Propagation(model)
     shapes: Shapes = {}
     for index, subgraph in enumerate(model.subgraphs):
         if not propagation.callers[index]:
-            sizes = [t.shape if min(t.shape, default=0) >= 0 else None for t in subgraph.inputs]
+            sizes = [_input_shape(tensor, scale) for tensor in subgraph.inputs]
             shapes |= propagation.through(index, sizes, depth=0)
     return shapes
+
+
+def contradicted(model: Model) -> set[Tensor]:
+    """Tensors that may take a shape which the file rules out, at the stored sizes or others."""
+    resizable = any(t.is_resizable for subgraph in model.subgraphs for t in subgraph.inputs)
+    return {
+        tensor
+        for scale in ((1, 2) if resizable else (1,))
+        for tensor, shape in proven_shapes(model, scale=scale).items()
+        if shape != tensor.shape and not _may_take(tensor, shape)
+    }
+
+
+def _may_take(tensor: Tensor, shape: Shape) -> bool:
+    pairs = zip(dims(tensor), shape, strict=False)
+    return tensor.rank == len(shape) and all(size < 0 or size == real for size, real in pairs)
+
+
+def _input_shape(tensor: Tensor, scale: int) -> Shape | None:
+    if min(tensor.shape, default=0) < 0:
+        return None
+    pairs = zip(tensor.shape, dims(tensor), strict=True)
+    return tuple(size * scale if declared < 0 else size for size, declared in pairs)
 
 
 class _Propagation:
@@ -64,12 +91,11 @@ class _Propagation:
         subgraph = self.model.subgraphs[index]
         pairs = zip(subgraph.inputs, inputs, strict=False)
         shapes = {tensor: shape for tensor, shape in pairs if shape is not None}
-        for tensor in subgraph.tensors:
-            if tensor.is_constant or tensor.is_variable or tensor.shape == (0,):
-                is_stored = tensor not in subgraph.producers and tensor not in subgraph.inputs
-                if is_stored and stored_shape(tensor) is not None:
-                    shapes[tensor] = tensor.shape
-        values = {t: stored_values(t) for t in shapes if t not in subgraph.inputs}
+        # What is neither given nor computed is a constant, or state.
+        held = subgraph.readers.keys() - subgraph.producers.keys() - set(subgraph.inputs)
+        held |= {tensor for tensor in subgraph.outputs if tensor.is_constant}
+        values = {t: stored_values(t) for t in held if stored_shape(t) is not None}
+        shapes |= {tensor: tensor.shape for tensor in values}
         for op in subgraph.ops:
             call = Call(
                 op,
@@ -117,7 +143,7 @@ def _own(call: Call) -> Shapes:
 
 
 def _values(call: Call, shapes: Shapes) -> dict[Tensor, Array | None]:
-    op: Op = call.op
+    op = call.op
     if op.type not in FOLDABLE:
         return {}
     wanted = [shapes[tensor] for tensor in op.outputs]

@@ -27,7 +27,7 @@ def output_shapes(call: Call) -> list[Shape]:
         raise Declined(f"the shapes of {call.op.label} can't be worked out")
     try:
         found = SHAPES[call.op.type](call)
-    except (ArithmeticError, LookupError, ValueError) as error:
+    except (ArithmeticError, LookupError, ValueError, TypeError) as error:
         raise Declined(f"the op is malformed ({error})") from error
     shapes = found if isinstance(found, list) else [found]
     if len(shapes) != len(call.op.outputs) or not all(map(_is_possible, shapes)):

@@ -31,8 +31,11 @@ def output_values(call: Call, shapes: list[Shape]) -> list[Array]:
     Raises Declined where LiteRT would fail, or its result might depend on the machine.
     """
     op = call.op
-    _require_plain_numbers(op)
+    # On its way to an empty result, numpy may still make a huge one.
+    if any(0 in shape and len(shape) > 1 for shape in shapes):
+        raise Declined("its result is empty")
     try:
+        _require_plain_numbers(op)
         with np.errstate(all="raise", under="ignore"):
             found = (MOVERS.get(op.type) or _COMPUTERS[op.type])(call, shapes)
             arrays = found if isinstance(found, list) else [np.asarray(found)]

@@ -106,9 +106,12 @@ def lower_rank_reduction(op: Op, build: Builder) -> Tensor | list[Tensor]:
         groups = grouping(sizes, kinds)
     assert groups is not None
     reduced = [new for new, old in enumerate(groups.firsts) if kinds[old] is not False]
+    # LiteRT has a quantized kernel for this one form, which rounds differently.
+    keep_dims = not (op.type == "MEAN" and source.is_quantized and reduced == [1, 2])
     shape = [1 if axis in reduced else size for axis, size in enumerate(groups.shape(sizes))]
+    shape = shape if keep_dims else [shape[0], shape[3]]
     inputs = [groups.view(build, source), build.ints(reduced)]
-    return lowered(op, build, inputs, [shape], keep_dims=True)
+    return lowered(op, build, inputs, [shape], keep_dims=keep_dims)
 
 
 def _along(op: Op, position: int, axis: int) -> tuple[Tensor, Grouping, int]:

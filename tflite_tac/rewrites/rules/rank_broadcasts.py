@@ -13,7 +13,7 @@ from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import reshaped
 from tflite_tac.serde.options import options_for
 
-_TILED_TYPES = {"FLOAT32", "INT8", "UINT8", "INT32", "INT64", "BOOL"}
+_TILED_TYPES = {"FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL"}
 
 
 @rule("lower-rank-elementwise", UNARY | BROADCASTING | {"SELECT"})
@@ -28,7 +28,7 @@ def lower_rank_elementwise(op: Op, build: Builder) -> list[Tensor]:
     if op.type == "SELECT" and sources[0].rank <= 1:
         # Its condition picks whole rows.
         shapes[0] = (*dims(sources[0]), *[1] * len(result))[: len(result)]
-        op = replace(op, type="SELECT_V2", options=options_for("SELECT_V2"))
+        op = replace(op, type="SELECT_V2", options=options_for("SELECT_V2"), version=1)
     groups, inputs = _broadcast_views(build, sources, shapes, result, core=0)
     return lowered(op, build, inputs, [groups.shape(result)])
 

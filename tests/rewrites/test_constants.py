@@ -1,0 +1,129 @@
+"""Folded constants are those that LiteRT would have computed."""
+
+import numpy as np
+import pytest
+
+from tests.rewrites.drawn_ops import COMPARISONS, drawn_model, each
+from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu, seeded
+from tflite_tac.serde.builder import GraphBuilder
+
+FOLDED = {
+    """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE CONCATENATION PACK UNPACK SPLIT
+    SPLIT_V GATHER TILE BROADCAST_TO REVERSE_V2""": "FLOAT32 INT8",
+    "ADD SUB MUL MAXIMUM MINIMUM NEG SUM REDUCE_PROD REDUCE_MAX MEAN": "FLOAT32 INT32 INT64",
+    """DIV FLOOR_DIV FLOOR_MOD POW ADD_N ABS SIGN CUMSUM REDUCE_MIN PAD PADV2 SELECT SELECT_V2
+    ZEROS_LIKE""": "FLOAT32 INT32",
+    " ".join(COMPARISONS): "INT32",
+    "SQUARE FLOOR CEIL ROUND SQRT RSQRT EXP LOG SIN COS TANH LOGISTIC RELU": "FLOAT32",
+    "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ANY REDUCE_ALL": "BOOL",
+    "CAST": "FLOAT32 INT64 BOOL",
+}
+
+
+@pytest.mark.parametrize(("op_type", "dtype"), each(FOLDED))
+def test_an_op_on_constants_becomes_one(runtime, op_type, dtype):
+    model = drawn_model(op_type, 10, dtype=dtype, ranks=(1, 2, 3, 4), ends="constants")
+    if op_type == "RESHAPE":
+        assert_declines(model, "fold-constants", "nothing would change")
+        return
+    result = assert_fires(runtime, model, "fold-constants")
+    # An output of the model must be written by some op.
+    assert set(result.op_types) == {"RESHAPE"}
+
+
+def constant_op(op_type, values, dtype, shape, out_dtype=None):
+    graph = GraphBuilder()
+    output = graph.tensor(shape, out_dtype or dtype)
+    graph.add(op_type, [graph.constant(value, dtype) for value in values], [output])
+    return graph.model(output)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "count"),
+    [((7, -3, -4), "INT32", 3), ((0, 5, 1), "INT64", 5), ((0.1, 900.0, 0.3), "FLOAT32", 3000)],
+)
+def test_a_range_rounds_as_the_kernel_does(runtime, values, dtype, count):
+    model = constant_op("RANGE", values, dtype, [count])
+    assert_fires(runtime, model, "fold-constants", tolerance=0)
+
+
+@pytest.mark.parametrize("rng", seeded(4))
+def test_a_fixed_shape_and_what_is_made_from_it(runtime, rng):
+    graph = GraphBuilder()
+    source = graph.input(rng.integers(1, 5, rng.integers(1, 5)).tolist())
+    shape, rank = graph.tensor([source.rank], "INT32"), graph.tensor([], "INT32")
+    filled = graph.tensor(source.shape)
+    graph.add("SHAPE", [source], [shape], out_type=2)
+    graph.add("RANK", [source], [rank])
+    graph.add("FILL", [shape, graph.constant(1.5)], [filled])
+    total = graph.op("ADD", [graph.op("ADD", [graph.op("ZEROS_LIKE", [source]), filled]), source])
+    result = assert_fires(runtime, graph.model(total, rank), "fold-constants")
+    assert result.op_types == ["RESHAPE", "ADD"]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "values", "dtype", "reason"),
+    [
+        ("FLOOR_DIV", ([4], [0]), "INT32", "not well defined"),
+        ("MUL", ([2**20], [2**20]), "INT32", "does not fit INT32"),
+        ("MUL", ([2**40], [2**40]), "INT64", "too large"),
+        ("MUL", ([1e30], [1e30]), "FLOAT32", "not well defined"),
+        ("ADD", ([np.inf], [1]), "FLOAT32", "not a number"),
+        ("SQRT", ([-1],), "FLOAT32", "not well defined"),
+        ("GATHER", ([1, 2], [-1]), "INT32", "negative index"),
+        ("GATHER", ([1, 2], [2]), "INT32", "not well defined"),
+        ("RANGE", (0, 5, -1), "INT32", "does not lead to its limit"),
+        ("RANGE", (0, 2**30, 1), "INT32", "the limit is"),
+    ],
+)
+def test_what_the_kernel_might_do_otherwise_is_left_to_it(op_type, values, dtype, reason):
+    assert_declines(constant_op(op_type, values, dtype, [1]), "fold-constants", reason)
+
+
+def test_quantized_arithmetic_is_left_alone():
+    model = drawn_model("ADD", 1, dtype="INT8", ranks=(2,), ends="constants")
+    assert_declines(model, "fold-constants", "quantized values")
+
+
+def test_a_resizable_shape_is_left_alone():
+    graph = GraphBuilder()
+    shape = graph.tensor([2], "INT32")
+    graph.add("SHAPE", [graph.input([-1, 4])], [shape], out_type=2)
+    assert_declines(graph.model(shape), "fold-constants", "is not fixed")
+
+
+def masked(shape):
+    graph = GraphBuilder()
+    mask = graph.tensor(shape)
+    graph.add("FILL", [graph.ints(shape), graph.constant(0.5)], [mask])
+    return graph.model(graph.op("MUL", [graph.input(shape), mask]))
+
+
+@pytest.mark.parametrize("shape", [[1, 200, 200], [1, 50, 40, 16], [30_000]])
+def test_a_large_constant_is_made_only_by_the_rule_for_it(runtime, shape):
+    assert_declines(masked(shape), "fold-constants", "the file would grow")
+    assert assert_fires(runtime, masked(shape), "expand-constants").op_types == ["MUL"]
+
+
+def test_a_huge_constant_is_never_made():
+    assert_declines(masked([4096, 4096]), "expand-constants", "the file would grow")
+
+
+def halved_weights():
+    graph = GraphBuilder()
+    stored = graph.constant(np.random.default_rng(0).normal(size=(8, 6)), "FLOAT16")
+    weights = graph.tensor([8, 6])
+    graph.add("DEQUANTIZE", [stored], [weights], version=3)
+    turned = graph.op("TRANSPOSE", [weights, graph.ints([1, 0])], [6, 8])
+    return graph.model(graph.op("FULLY_CONNECTED", [graph.input([1, 8]), turned, None], [1, 6]))
+
+
+def test_float16_weights_stay_float16(runtime):
+    result = assert_fires(runtime, halved_weights(), "fold-constants")
+    assert result.op_types == ["DEQUANTIZE", "FULLY_CONNECTED"]
+    assert result.subgraph.ops[0].inputs[0].dtype == "FLOAT16"
+
+
+@pytest.mark.accelerator
+def test_folded_weights_reach_the_gpu(runtime):
+    assert_reaches_gpu(runtime, halved_weights())

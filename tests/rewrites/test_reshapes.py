@@ -1,0 +1,104 @@
+"""Ops that only change a shape, and TRANSPOSEs that are not needed."""
+
+import pytest
+
+from tests.rewrites.drawn_ops import SCALES, drawn_model
+from tests.rewrites.harness import assert_declines, assert_fires, seeded
+from tflite_tac.serde.builder import GraphBuilder
+
+TYPES = ["FLOAT32", "INT8", "INT32"]
+
+
+def start(shape, dtype="FLOAT32"):
+    graph = GraphBuilder()
+    return graph, graph.input(shape, dtype, quantization=SCALES.get(dtype))
+
+
+def reshape(graph, source, shape):
+    return graph.op("RESHAPE", [source, graph.ints(shape)], shape)
+
+
+def transpose(graph, source, order):
+    sizes = source.shape_signature or source.shape
+    return graph.op("TRANSPOSE", [source, graph.ints(order)], [sizes[axis] for axis in order])
+
+
+@pytest.mark.parametrize("resizable", [False, True])
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize(
+    ("op_type", "rule"),
+    [("SQUEEZE", "squeeze-to-reshape"), ("EXPAND_DIMS", "expand-dims-to-reshape")],
+)
+def test_adding_or_dropping_an_axis_is_a_reshape(runtime, op_type, rule, dtype, resizable):
+    ranks = range(1 + resizable, 6)
+    model = drawn_model(op_type, 12, dtype=dtype, ranks=ranks, resizable=resizable)
+    assert set(assert_fires(runtime, model, rule).op_types) == {"RESHAPE"}
+
+
+def test_a_squeeze_that_may_drop_the_batch_is_left_alone():
+    graph, source = start([-1, 1, 4])
+    model = graph.model(graph.op("SQUEEZE", [source], [4]))
+    assert_declines(model, "squeeze-to-reshape", "depends on a resizable dimension")
+
+
+def test_two_resizable_dimensions_fit_no_reshape():
+    graph, source = start([-1, -1])
+    model = graph.model(graph.op("EXPAND_DIMS", [source, graph.ints(0)], [1, -1, -1]))
+    assert_declines(model, "expand-dims-to-reshape", "only one resizable dimension")
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("rng", seeded(4))
+def test_a_chain_of_reshapes_becomes_one(runtime, rng, dtype):
+    batch = int(rng.choice([-1, 2]))
+    graph, tensor = start([batch, 24], dtype)
+    for _ in range(rng.integers(2, 5)):
+        sizes = rng.permutation([2, 3, 4, 1, 1][: rng.integers(3, 6)]).tolist()
+        tensor = reshape(graph, tensor, [batch, *sizes])
+    assert assert_fires(runtime, graph.model(tensor), "merge-reshapes").op_types == ["RESHAPE"]
+
+
+def test_a_minus_one_is_kept_though_the_output_is_not_marked(runtime):
+    graph, source = start([-1, 6])
+    output = graph.op("RESHAPE", [reshape(graph, source, [-1, 2, 3]), graph.ints([-1, 2])], [3, 2])
+    result = assert_fires(runtime, graph.model(output), "merge-reshapes")
+    assert result.subgraph.ops[0].inputs[1].ints() == (-1, 2)
+
+
+def test_a_high_rank_is_not_spread_to_more_reshapes():
+    graph, source = start([1, 2, 3, 4, 5])
+    model = graph.model(reshape(graph, reshape(graph, source, [6, 20]), [120]))
+    assert_declines(model, "merge-reshapes", "fits no op")
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("rng", seeded(4))
+def test_moving_axes_of_size_1_is_a_reshape(runtime, rng, dtype):
+    order = rng.permutation(rng.integers(2, 6)).tolist()
+    kept = sorted(axis for at, axis in enumerate(order) if axis >= max(order[: at + 1]))
+    shape = [axis + 2 if axis in kept else 1 for axis in range(len(order))]
+    shape[kept[0]] = int(rng.choice([-1, 3]))
+    graph, source = start(shape, dtype)
+    model = graph.model(transpose(graph, source, [axis - len(order) for axis in order]))
+    assert assert_fires(runtime, model, "transpose-to-reshape").op_types == ["RESHAPE"]
+
+
+def test_a_resizable_axis_is_not_taken_for_one_of_size_1():
+    graph, source = start([-1, 4])
+    model = graph.model(transpose(graph, source, [1, 0]))
+    assert_declines(model, "transpose-to-reshape", "it moves data")
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("rng", seeded(4))
+def test_transposes_in_a_row_become_one(runtime, rng, dtype):
+    graph, tensor = start([-1, 2, 3, 4][: rng.integers(2, 5)], dtype)
+    for shift in (0, tensor.rank, 0):
+        tensor = transpose(graph, tensor, (rng.permutation(tensor.rank) - shift).tolist())
+    assert len(assert_fires(runtime, graph.model(tensor), "merge-transposes").op_types) == 1
+
+
+def test_a_lone_transpose_stays():
+    graph, source = start([2, 4])
+    model = graph.model(transpose(graph, source, [1, 0]))
+    assert_declines(model, "merge-transposes", "follows no other TRANSPOSE")

@@ -1,0 +1,80 @@
+"""Shapes that are computed around a resizable batch."""
+
+import math
+
+import pytest
+
+from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu, seeded
+from tflite_tac.serde.builder import GraphBuilder
+
+
+def size_of(graph, tensor, axis, picker="STRIDED_SLICE"):
+    shape = graph.tensor([tensor.rank], "INT32")
+    graph.add("SHAPE", [tensor], [shape], out_type=2)
+    if picker == "GATHER":
+        return graph.op("GATHER", [shape, graph.ints(axis % tensor.rank)], [])
+    bounds = [graph.ints([bound]) for bound in (axis, axis + 1, 1)]
+    return graph.op("STRIDED_SLICE", [shape, *bounds], [], shrink_axis_mask=1)
+
+
+def reshaped_to(graph, source, sizes, declared):
+    sizes = [graph.ints(size) if isinstance(size, int) else size for size in sizes]
+    target = graph.op("PACK", sizes, [len(sizes)], values_count=len(sizes))
+    return graph.op("RESHAPE", [source, target], declared)
+
+
+@pytest.mark.parametrize("dtype", ["FLOAT32", "INT32"])
+@pytest.mark.parametrize("rng", seeded(6))
+def test_a_batch_that_is_carried_through_becomes_minus_one(runtime, rng, dtype):
+    graph = GraphBuilder()
+    sizes = rng.integers(2, 5, rng.integers(2, 4)).tolist()
+    source = graph.input([-1, *sizes], dtype)
+    batch = size_of(graph, source, rng.choice([0, -source.rank]), rng.choice(["", "GATHER"]))
+    rest = [math.prod(sizes[1:]), -1][rng.integers(2)]
+    target = [batch, size_of(graph, source, 1), rest]
+    output = reshaped_to(graph, graph.op("NEG", [source]), target, [-1, -1, -1])
+    result = assert_fires(runtime, graph.model(graph.op("NEG", [output])), "fold-reshape-target")
+    assert "SHAPE" not in result.op_types
+    if "RESHAPE" in result.op_types:
+        assert result.subgraph.ops[1].inputs[1].ints() == (-1, sizes[0], math.prod(sizes[1:]))
+
+
+def test_two_resizable_sizes_are_left_alone():
+    graph = GraphBuilder()
+    source = graph.input([-1, -1, 6])
+    target = [size_of(graph, source, 0), size_of(graph, source, 1), 2, 3]
+    model = graph.model(reshaped_to(graph, source, target, [-1, -1, 2, 3]))
+    assert_declines(model, "fold-reshape-target", "more than one of its sizes")
+
+
+def test_another_tensors_batch_says_nothing_of_the_minus_one():
+    graph = GraphBuilder()
+    source, other = graph.input([-1, 6]), graph.input([-1, 2])
+    model = graph.model(reshaped_to(graph, source, [size_of(graph, other, 0), -1], [-1, -1]))
+    assert_declines(model, "fold-reshape-target", "more than one of its sizes")
+
+
+@pytest.mark.parametrize("picker", ["STRIDED_SLICE", "GATHER"])
+@pytest.mark.parametrize("rng", seeded(4))
+def test_a_fixed_size_of_a_resizable_tensor_is_a_constant(runtime, rng, picker):
+    graph = GraphBuilder()
+    source = graph.input([-1, *rng.integers(2, 9, 3).tolist()])
+    size = size_of(graph, source, rng.choice([1, 2, 3, -2, -3]), picker)
+    result = assert_fires(runtime, graph.model(size), "fold-fixed-sizes")
+    assert result.op_types == ["RESHAPE"]
+
+
+def test_a_resizable_size_is_no_constant():
+    graph = GraphBuilder()
+    model = graph.model(size_of(graph, graph.input([-1, 4]), 0))
+    assert_declines(model, "fold-fixed-sizes", "is not fixed")
+
+
+@pytest.mark.accelerator
+def test_a_keras_reshape_reaches_the_gpu_and_stays_resizable(runtime):
+    graph = GraphBuilder()
+    source = graph.input([-1, 4, 8, 4])
+    flat = reshaped_to(graph, source, [size_of(graph, source, 0), 4, 32], [-1, 4, 32])
+    result = assert_reaches_gpu(runtime, graph.model(graph.op("TANH", [flat])))
+    assert result.op_types == ["RESHAPE", "TANH"]
+    assert result.subgraph.outputs[0].shape_signature == (-1, 4, 32)

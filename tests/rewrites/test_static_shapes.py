@@ -1,0 +1,155 @@
+"""Fixed shapes are the ones that LiteRT gives the tensors."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests import corpus
+from tests.rewrites.drawn_ops import MAKERS, Draw, drawn_model
+from tests.rewrites.harness import assert_reaches_gpu, seeded
+from tests.rewrites.test_shape_arithmetic import reshaped_to, size_of
+from tflite_tac.graph import Padding
+from tflite_tac.rewrites.inference.propagation import contradicted, proven_shapes
+from tflite_tac.rewrites.static_shapes import with_static_shapes
+from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import read_model
+
+
+def assert_true_shapes(runtime, model):
+    static = with_static_shapes(model)
+    assert not any(tensor.is_resizable for tensor in static.subgraphs[0].tensors)
+    (signature,) = static.signatures
+    with runtime.load_cpu(model_bytes(model), xnnpack=False) as loaded:
+        found = loaded.run(
+            {name: np.ones(t.shape, t.dtype.lower()) for name, t in signature.inputs}
+        )
+    assert {name: tensor.shape for name, tensor in signature.outputs} == {
+        name: array.shape for name, array in found.items()
+    }
+    return static
+
+
+@pytest.mark.parametrize("op_type", sorted(MAKERS.keys() - {"BROADCAST_TO"}))
+def test_each_op_has_the_shape_that_litert_gives_it(runtime, op_type):
+    is_logic = op_type.startswith(("LOGICAL", "REDUCE_A"))
+    dtype = "BOOL" if is_logic else "INT8" if "QUANTIZE" in op_type else "FLOAT32"
+    assert_true_shapes(
+        runtime, drawn_model(op_type, 8, dtype=dtype, ranks=(2, 3, 4), resizable=True)
+    )
+
+
+@pytest.mark.parametrize("rng", seeded(6))
+def test_layers_have_the_shapes_that_litert_gives_them(runtime, rng):
+    d = Draw(rng)
+    image = d.source([-1, 2 * d.pick(4, 5, 6), 2 * d.pick(4, 7), 4])
+    window = {
+        "padding": d.pick(*Padding),
+        "stride_h": d.pick(1, 2, 3),
+        "stride_w": d.pick(1, 2, 3),
+    }
+    dilation = {"dilation_h_factor": d.pick(1, 2), "dilation_w_factor": d.pick(1, 3)}
+    d.op("CONV_2D", [image, d.constant([5, 3, 2, 4]), d.constant([5])], **window, **dilation)
+    depthwise = [image, d.constant([1, 2, 3, 8]), d.constant([8])]
+    d.op("DEPTHWISE_CONV_2D", depthwise, depth_multiplier=2, **window, **dilation)
+    d.op("MAX_POOL_2D", [image], filter_height=3, filter_width=2, **window)
+    volume = [d.source([-1, 5, 8, 8, 2]), d.constant([2, 3, 2, 2, 4]), None]
+    d.op("CONV_3D", volume, stride_d=2, **window, **dilation)
+    d.op("RESIZE_BILINEAR", [image, [d.pick(3, 9), 5]])
+    d.op("DEPTH_TO_SPACE", [image], block_size=2)
+    d.op("SPACE_TO_DEPTH", [image], block_size=2)
+    d.op("SPACE_TO_BATCH_ND", [image, [2, 1], [[1, 3], [0, 1]]])
+    d.op("BATCH_TO_SPACE_ND", [d.source([4, 3, 5, 2]), [2, 1], [[1, 0], [0, 2]]])
+    d.op("GATHER_ND", [image, [[0, 1], [0, 2], [0, 3]]])
+    d.op(
+        "ONE_HOT",
+        [d.source([-1, 3], "INT32"), 5, d.constant([]), d.constant([])],
+        axis=d.pick(-1, 1),
+    )
+    d.op("EMBEDDING_LOOKUP", [d.source([-1], "INT32"), d.constant([6, 3])])
+    d.op("RFFT2D", [image, [4, 8]], dtype="COMPLEX64")
+    assert_true_shapes(runtime, d.model())
+
+
+def computed_reshape():
+    """Its inner shapes are placeholders, as a converter stores them."""
+    graph = GraphBuilder()
+    source = replace(graph.tensor([-1, -1, 8], name="x"), shape=(2, 6, 8))
+    graph.inputs.append(source)
+    half = graph.op("FLOOR_DIV", [size_of(graph, source, 1), graph.ints(2)])
+    output = reshaped_to(graph, source, [size_of(graph, source, 0), half, 16], [-1, -1, 16])
+    return graph.model(graph.op("TANH", [output]))
+
+
+def test_computed_sizes_are_followed_and_all_else_is_kept(runtime):
+    model = read_model(model_bytes(computed_reshape())).model
+    before, after = model.subgraphs[0], assert_true_shapes(runtime, model).subgraphs[0]
+    assert after.outputs[0].shape == (2, 3, 16)
+    assert [(op.type, op.origin) for op in after.ops] == [(op.type, op.origin) for op in before.ops]
+    assert [(t.name, t.origin) for t in after.tensors] == [
+        (t.name, t.origin) for t in before.tensors
+    ]
+
+
+@pytest.mark.accelerator
+def test_computed_sizes_reach_the_gpu(runtime):
+    result = assert_reaches_gpu(runtime, computed_reshape(), static_shapes=True)
+    assert result.op_types == ["RESHAPE", "TANH"]
+
+
+def test_a_fixed_model_is_the_same_object():
+    model = drawn_model("ADD", 2)
+    assert with_static_shapes(model) is model
+
+
+def test_a_size_that_depends_on_the_data_stays_resizable():
+    graph = GraphBuilder()
+    places = graph.tensor([-1, 2], "INT64")
+    graph.add("WHERE", [graph.input([-1, 4], "BOOL")], [places])
+    subgraph = with_static_shapes(graph.model(graph.op("NEG", [places]))).subgraphs[0]
+    assert [tensor.is_resizable for tensor in subgraph.tensors] == [False, True, True]
+
+
+def loop(grows):
+    condition, body, main = GraphBuilder("condition"), GraphBuilder("body"), GraphBuilder()
+    goes_on = condition.tensor([], "BOOL")
+    condition.add("LESS", [condition.input([], "INT32"), condition.ints(3)], [goes_on])
+    condition.input([-1, 4])
+    count = body.op("ADD", [body.input([], "INT32"), body.ints(1)])
+    carried = body.op("TILE", [body.input([-1, 4]), body.ints([1 + grows, 1])])
+    outputs = main.tensor([], "INT32"), main.tensor([-1, 4])
+    inputs = main.ints(0), main.op("TILE", [main.input([-1, 4]), main.ints([5, 1])])
+    main.add("WHILE", inputs, outputs, cond_subgraph_index=1, body_subgraph_index=2)
+    callees = condition.subgraph(goes_on), body.subgraph(count, carried)
+    return main.model(outputs[1], callees=callees)
+
+
+def test_a_steady_loop_takes_its_callers_shapes(runtime):
+    static = assert_true_shapes(runtime, loop(grows=False))
+    assert static.subgraphs[2].outputs[1].shape == (5, 4)
+
+
+def test_a_loop_that_grows_is_left_alone():
+    model = loop(grows=True)
+    static = with_static_shapes(model)
+    assert static.subgraphs[0].outputs[0].is_resizable
+    assert static.subgraphs[1:] == model.subgraphs[1:]
+
+
+@corpus.each_model("models")
+def test_proven_shapes_agree_with_the_converters(path):
+    for tensor, shape in proven_shapes(read_model(path).model).items():
+        # Old converters store no shape for some outputs.
+        if declared := tensor.shape_signature or tensor.shape:
+            assert all(a in (-1, b) for a, b in zip(declared, shape, strict=True)), (tensor, shape)
+
+
+def test_a_shape_that_the_file_rules_out_wrongly_is_found():
+    graph = GraphBuilder()
+    source = graph.input([-1, 6])
+    marked = graph.op("RESHAPE", [source, graph.ints([-1, 2])], [-1, 2])
+    unmarked = graph.op("RESHAPE", [source, graph.ints([-1, 2])], [3, 2])
+    fixed = graph.op("RESHAPE", [source, graph.ints([3, 2])], [3, 2])
+    wrong = graph.op("NEG", [fixed], [1, 1])
+    assert contradicted(graph.model(marked, unmarked, wrong)) == {unmarked, wrong}
