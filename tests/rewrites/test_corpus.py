@@ -1,0 +1,69 @@
+"""Rewrites on public models, judged by LiteRT and its real accelerator."""
+
+from dataclasses import astuple
+
+import pytest
+
+import tflite_tac
+from tests import corpus
+from tests.annotate.intact import assert_extras_survive
+from tests.rewrites.harness import rewritten
+from tflite_tac.commands.verify import verify_in
+from tflite_tac.serde.reader import read_model
+
+
+def order(standing):
+    loads, hazards, cpu_ops, plan_cost, *_ = astuple(standing)
+    return [True, None, False].index(loads), hazards, cpu_ops, plan_cost
+
+
+@corpus.each_model("models", "cases")
+def test_no_model_gets_worse(path, runtime):
+    if "DISPATCH_OP" in {op.custom_code for op in read_model(path).model.subgraphs[0].ops}:
+        with pytest.raises(tflite_tac.ModelError, match="NPU bytecode"):
+            rewritten(path.read_bytes(), rewrite=True)
+        return
+    result = rewritten(path.read_bytes(), rewrite=True)
+    effect = result.report.rewrite_effect
+
+    assert rewritten(result.after, rewrite=True).after == result.after
+    assert_extras_survive(result.before, result.after, may_change=[b"min_runtime_version"])
+    if not result.rules:
+        assert effect.after == effect.before
+        return
+    assert order(effect.after) < order(effect.before)
+    # Some originals need an app's custom ops, and then nothing can be compared.
+    if verify_in(runtime, path, path).passed:
+        result.verify(runtime)
+
+
+@pytest.mark.corpus
+@pytest.mark.accelerator
+@pytest.mark.parametrize(
+    "name",
+    [
+        "conformer_f32",
+        "blazeface_full_sparse",
+        "dtln1_hybrid",
+        "dtln2_f32",
+        "mobilenet_v1_025_f32_zip",
+        "text_classifier_zip",
+        "toy_llm_kv_cache_2sig",
+    ],
+)
+def test_a_model_reaches_the_gpu_whole(name, runtime):
+    result = rewritten(corpus.model(name).read_bytes(), rewrite=True)
+    runtime.load_gpu(result.after, cpu_fallback=False).close()
+    result.verify(runtime, gpu=True)
+
+
+@pytest.mark.accelerator
+@corpus.each_model("cases")
+def test_a_case_loads_and_is_right_on_the_gpu(path, runtime):
+    result = rewritten(path.read_bytes(), rewrite=True, static_shapes=True)
+    result.verify(runtime, gpu=True)
+
+    graph = result.subgraph
+    excused = {t for t in graph.inputs + graph.outputs if t.rank > 4 or t.dtype == "INT64"}
+    for op, reported in zip(graph.ops, result.report.subgraphs[0].ops, strict=True):
+        assert reported.forecast == "GPU" or not excused.isdisjoint(op.tensors)

@@ -1,0 +1,170 @@
+"""What the driver keeps, drops and preserves."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tflite_tac
+from tests.fixtures import litert_schema as litert
+from tests.fixtures.models import chain, dense
+from tests.rewrites.harness import rewritten
+from tflite_tac.graph import Op
+from tflite_tac.rewrites import rule as rules
+from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.serde.new_model import model_bytes
+
+
+def test_changes_that_only_pay_together_are_kept(runtime):
+    result = rewritten(chain("ggggggcgcggg", 8), rewrite=True)
+    effect = result.report.rewrite_effect
+
+    assert (effect.before.cpu_ops, effect.after.cpu_ops) == (6, 0)
+    assert sorted(op for step in result.report.rewrites for op in step.ops) == [6, 8]
+    result.verify(runtime)
+
+
+def stuck_behind(g, x):
+    """An op that no rule mends, and after it one that is stranded whatever it becomes."""
+    y = g.tensor(x.shape)
+    g.ops.append(Op("CUSTOM", (x,), (y,), custom_code="Mine"))
+    return g.op("ADD_N", [y] * 3)
+
+
+def test_a_change_that_gains_nothing_is_dropped():
+    g = GraphBuilder()
+    x = g.op("TANH", [g.op("ADD_N", [g.op("TANH", [g.input([1, 8])])] * 3)])
+    result = rewritten(g.model(stuck_behind(g, x)), rewrite=True)
+
+    assert [step.ops for step in result.report.rewrites] == [[1]]
+    assert result.op_types[-2:] == ["CUSTOM", "ADD_N"]
+
+
+def test_a_model_with_nothing_to_gain_keeps_its_graph():
+    result = rewritten(chain("ggg"), rewrite=True)
+    assert (result.report.rewrites, result.after.endswith(result.before)) == ([], True)
+    assert len(result.after) - len(rewritten(chain("ggg")).after) <= 64
+
+
+def test_a_forced_rule_needs_no_gain_and_brings_no_other():
+    g = GraphBuilder()
+    x = g.op("ADD_N", [g.input([1, 8])] * 3)
+    model = g.model(g.op("SQUEEZE", [x], [8]))
+    assert rewritten(model, rule="Squeeze_To_Reshape", devices="cpu").op_types == [
+        "ADD_N",
+        "RESHAPE",
+    ]
+
+
+def test_a_skipped_rule_is_never_applied():
+    assert "SQUEEZE" in rewritten(dense(), rewrite=True, skip_rule="squeeze-to-reshape").op_types
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"), [("[]", set()), ("['squeeze-to-reshape']", {"squeeze-to-reshape"})]
+)
+def test_hardware_names_its_rules(names, expected, tmp_path):
+    profile = tmp_path / "profile.toml"
+    profile.write_text(f"hardware.GPU.rewrites = {names}")
+    assert rewritten(dense(), rewrite=True, profile=profile).rules == expected
+
+
+def test_replacements_inherit_pins():
+    result = rewritten(chain("gcg", 8), rewrite=True, pin_type="ADD_N=GPU", pin="g=CPU")
+    assert [(op.op, op.device) for op in result.report.subgraphs[0].ops] == [
+        ("TANH", "CPU"),
+        ("ADD", "GPU"),
+        ("ADD", "GPU"),
+        ("TANH", "CPU"),
+    ]
+
+
+def test_control_dependencies_follow_their_ops(runtime):
+    g = GraphBuilder()
+    x = g.input([1, 8])
+    model = g.model(g.op("ADD_N", [x] * 3), g.op("TANH", [x]))
+    model = replace(model, subgraphs=(replace(model.subgraphs[0], control_edges=((0, 1),)),))
+    result = rewritten(model, rewrite=True)
+
+    entry = dict(litert.metadata(result.after))[b"model_control_dependencies"]
+    assert (result.op_types, list(entry)) == (["ADD", "ADD", "TANH"], [1, 1, 2, 0, 4, 2, 4])
+    result.verify(runtime)
+
+
+def test_live_tensors_keep_their_indices_and_dead_ones_become_stubs():
+    g = GraphBuilder()
+    x = g.op("SQUEEZE", [g.input([1, 1, 800], name="x")], [1, 800], name="dead", squeeze_dims=[0])
+    x = g.op("SQUEEZE", [x], [800], name="flat", squeeze_dims=[0])
+    result = rewritten(g.model(g.op("TANH", [x], name="y")), rewrite=True)
+
+    tensors = litert.unpack(result.after).subgraphs[0].tensors
+    assert [(t.name, list(t.shape)) for t in tensors[:4]] == [
+        (b"x", [1, 1, 800]),
+        (b"unused_1", [1]),
+        (b"flat", [800]),
+        (b"y", [800]),
+    ]
+    assert len({tensor.name for tensor in tensors}) == len(tensors)
+
+
+def test_a_shape_that_the_file_fails_to_mark_as_resizable_is_not_frozen(runtime):
+    g = GraphBuilder()
+    x = g.op("TANH", [g.input([-1, 1, 8])], [1, 1, 8])
+    result = rewritten(g.model(g.op("SQUEEZE", [x], [1, 8], squeeze_dims=[1])), rewrite=True)
+    assert not result.rules
+
+
+def test_a_variable_is_not_read_later_than_it_was():
+    g = GraphBuilder()
+    state = g.tensor([1, 8], is_variable=True)
+    flat = g.op("RESHAPE", [state, g.ints([8])], [8])
+    model = g.model(g.op("RESHAPE", [flat, g.ints([2, 4])], [2, 4]))
+    assert not rewritten(model, rule="merge-reshapes").rules
+
+
+def test_inspect_says_which_flags_remove_a_blocker():
+    g = GraphBuilder()
+    x = g.op("TANH", [g.op("ADD_N", [g.op("TANH", [g.input([1, 8])])] * 3)])
+    blockers = tflite_tac.inspect(model_bytes(g.model(stuck_behind(g, x)))).blockers
+    assert {b.ops[0]: b.fixed_by for b in blockers} == {1: "--rewrite", 3: ""}
+
+
+@pytest.fixture
+def declare(monkeypatch):
+    def add(name, propose, **flags):
+        found = rules.Rule(
+            name, frozenset({"TANH"}), propose, flags.get("lossy", False), flags.get("tidy", False)
+        )
+        monkeypatch.setitem(rules.RULES, name, found)
+
+    return add
+
+
+def test_a_rule_that_never_stops_is_capped(declare):
+    def twice(op, build):
+        return build.op("TANH", [build.op("TANH", op.inputs, [1, 8])], [1, 8])
+
+    declare("for-ever", twice, tidy=True)
+    assert rewritten(chain("g", 8), rewrite=True).op_types == ["TANH"]
+
+
+def test_a_proposal_of_another_shape_is_turned_down(declare):
+    declare("wrong", lambda op, build: build.constant(np.zeros(3), "FLOAT32"))
+    (warning,) = rewritten(chain("g", 8), rule="wrong").report.warnings
+    assert "differs from the stored" in warning
+
+
+def test_a_lossy_rule_needs_leave_and_is_marked(declare):
+    declare("rough", lambda op, build: build.op("RELU_N1_TO_1", op.inputs, [1, 8]), lossy=True)
+    with pytest.raises(tflite_tac.UsageError, match="needs --allow-lossy"):
+        rewritten(chain("g", 8), rule="rough")
+
+    result = rewritten(chain("g", 8), rule="rough", allow_lossy=True)
+    assert [step.lossy for step in result.report.rewrites] == [True]
+    again = tflite_tac.annotate(result.after).to_bytes()
+    assert b'"lossy":true' in dict(litert.metadata(again))[b"TAC_PROVENANCE"]
+
+
+def test_a_long_chain_needs_no_recursion():
+    result = rewritten(chain("gc" * 1500, 8), rewrite=True)
+    assert result.report.forecast.cpu_ops == 0
