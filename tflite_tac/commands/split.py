@@ -67,8 +67,8 @@ class Split:
             "unsplit, on a stock runtime": estimates.forecast,
             "unsplit, on the CPU alone": estimates.cpu_only,
         }
-        rows = [(name, cost(value, unit)) for name, value in totals.items()]  # type: ignore[misc]
-        yield from table((f"profile {printable(self.manifest.profile)}", "estimate"), "lr", rows)
+        lines = [(name, cost(value, unit)) for name, value in totals.items()]
+        yield from table((f"profile {printable(self.manifest.profile)}", "estimate"), "lr", lines)
         if len(signature.pieces) > 1 and estimates.split > min(
             estimates.forecast, estimates.cpu_only
         ):
@@ -93,10 +93,9 @@ def split(model: ModelInput, **options: Unpack[PlanningOptions]) -> Split:
     warnings += [warning for chain in chains for warning in _departures(chain, stock, plan)]
     if _has_attachments(file):
         warnings.append("the pieces lack the model's TFLITE_METADATA and packed files")
-    profile = stock.target.profile
-    return Split(
-        m.Manifest(profile.name, profile.cost_unit, signatures), files, warnings, file.source
-    )
+    profile, devices = stock.target.profile, tuple(stock.target.names)
+    manifest = m.Manifest(profile.name, profile.cost_unit, devices, signatures)
+    return Split(manifest, files, warnings, file.source)
 
 
 def _plan(file: ModelFile, options: PlanningOptions) -> tuple[Forecast, Plan, list[str]]:
@@ -185,6 +184,6 @@ def _departures(chain: Chain, stock: Forecast, plan: Plan) -> Iterator[str]:
 
 def _has_attachments(file: ModelFile) -> bool:
     with suppress(ModelError):
-        if find_zip(file.data, file.payload_end):
+        if find_zip(file.data, file.payloads.end):
             return True
     return file.model.find_metadata("TFLITE_METADATA") is not None

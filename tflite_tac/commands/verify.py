@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tflite_tac.commands.stored_plan import PROVENANCE
+from tflite_tac.commands.stored_plan import PROVENANCE, was_lossy
 from tflite_tac.commands.verification import (
     GpuRun,
     OutputComparison,
@@ -37,6 +37,7 @@ LOOSE_TOLERANCE = 0.05
 TIME_LIMIT_S = 180.0
 
 BUILTIN, XNNPACK, GPU = "CPU", "XNNPACK", "GPU"
+_RANDOM_OPS = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"})
 
 Outputs = dict[tuple[str, str], Runs]
 """By signature and name."""
@@ -106,8 +107,7 @@ def verify_in(
     before, after = check.original.model, check.other.model
     ends = {key: entry.inputs for key, entry in entry_points(before).items()}
     given = {} if inputs is None else given_steps(inputs, ends)
-    options = _provenance(after).get("options")
-    is_static = isinstance(options, dict) and bool(options.get("static_shapes"))
+    is_static = _was_given(after, "static_shapes")
     if changes := list(interface_changes(before, after, may_fix_shapes=is_static)):
         return Verification(problems=tuple(f"the interface changed: {c}" for c in changes))
     resize = any(t.is_resizable for e in entry_points(after).values() for t in e.inputs.values())
@@ -135,7 +135,10 @@ class _Check:
 
     def __post_init__(self) -> None:
         self.entries = entry_points(self.original.model)
-        self.is_lossy = _provenance(self.other.model).get("lossy") is True
+        # The mark is inherited, so on both files it need not mean a loss between the two.
+        self.is_lossy = was_lossy(self.other.model) and (
+            not was_lossy(self.original.model) or _was_given(self.other.model, "allow_lossy")
+        )
         self.is_quantized = any(map(_is_quantized, (self.original.model, self.other.model)))
 
     def result(self) -> Verification:
@@ -226,8 +229,9 @@ class _Check:
             tensor = self.entries[key].outputs[name]
             error, detail = difference(want, got[key, name], tensor)
             allowed = self._tolerance(backend, tensor)
-            if error > allowed and (spread := self._spread(key, name)):
+            if error > allowed and (spread := self._spread(key, name)) > allowed / 2:
                 detail += f"; the original's own CPU and XNNPACK results differ by {spread:.2g}"
+                detail += " on these inputs; real ones, with --inputs, may be steadier"
                 # An op may have moved in or out of XNNPACK, and the builtin kernels have judged.
                 if backend == XNNPACK and self.tolerance is None:
                     allowed = max(allowed, 2 * spread)
@@ -263,6 +267,9 @@ class _Check:
             self.problems.append("the original gives only NaN and inf, which shows nothing")
         elif dull := list(_dull(outputs)):
             self.notes.append(f"Outputs {dull} hold one value throughout; real inputs say more.")
+        ops = (op.type for subgraph in self.original.model.subgraphs for op in subgraph.ops)
+        if random := sorted(_RANDOM_OPS.intersection(ops)):
+            self.notes.append(f"Without a seed of its own, {random[0]} differs from run to run.")
         if self.is_lossy and self.tolerance is None:
             self.notes.append("A lossy rewrite made the other model, so the tolerance is looser.")
 
@@ -281,7 +288,9 @@ def _is_quantized(model: Model) -> bool:
     )
 
 
-def _provenance(model: Model) -> dict[str, Any]:
-    with suppress(ValueError, TypeError, RecursionError):
-        return dict(json.loads((model.find_metadata(PROVENANCE) or b"").rstrip(b"\0")))
-    return {}
+def _was_given(model: Model, option: str) -> bool:
+    """Whether `annotate` had this option when it wrote the model."""
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        text = (model.find_metadata(PROVENANCE) or b"").rstrip(b"\0")
+        return bool(json.loads(text)["options"][option])
+    return False

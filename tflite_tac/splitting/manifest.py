@@ -35,7 +35,8 @@ class TensorEntry:
         quantization = tensor.quantization or Quantization()
         # JSON has no NaN.
         scale = tuple(each if math.isfinite(each) else 0.0 for each in quantization.scale)
-        signature = tensor.shape_signature or tensor.shape
+        is_usable = len(tensor.shape_signature) == tensor.rank
+        signature = tensor.shape_signature if is_usable else tensor.shape
         return cls(
             tensor.name, tensor.dtype, tensor.shape, signature, scale, quantization.zero_point
         )
@@ -92,6 +93,7 @@ class SignatureEntry:
 class Manifest:
     profile: str
     cost_unit: str
+    devices: tuple[str, ...]
     signatures: tuple[SignatureEntry, ...]
 
     @property
@@ -149,6 +151,8 @@ def _check(manifest: Manifest) -> None:
     _check_unique("signature", (signature.key for signature in manifest.signatures))
     _check_unique("file", (piece.file.lower() for piece in manifest.pieces))
     for piece in manifest.pieces:
+        if piece.device not in manifest.devices:
+            raise ValueError(f"{piece.file}: {piece.device!r} is not among the devices")
         if not _FILE_NAME.fullmatch(piece.file):
             raise ValueError(f"{piece.file!r} is not the name of a .tflite file in its folder")
     for signature in manifest.signatures:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
 from tflite_tac.errors import ModelError
-from tflite_tac.graph import Model, Subgraph, Tensor
+from tflite_tac.graph import Model, Op, Subgraph, Tensor, constant
 from tflite_tac.graph.facts import has_side_effects
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.runtime.interface import EntryPoint
@@ -137,6 +137,9 @@ class _ChainBuilder:
                 callees |= {inner: whole.subgraphs[inner] for inner in further}
         numbers = {old: new for new, old in enumerate(sorted(callees), 1)}
         main = rewired(draft, {t: ports[t] for t in (*group.inputs, *group.outputs)}, numbers)
+        producers, unpackers = self.subgraph.producers, self.cutter.unpackers
+        if weights := [ports[t] for t in group.outputs if producers.get(t) in unpackers]:
+            main = _with_copies(main, weights)
         return Model(
             (main, *(rewired(callees[index], {}, numbers) for index in numbers)),
             (signature_of(main, SIGNATURE, 0),),
@@ -178,9 +181,9 @@ class _ChainBuilder:
                 found[position] = reasons[0]
         taken = [range(len(subgraph.ops)) for subgraph in piece.model.subgraphs]
         for problem in device.support.load_problems(piece.model, taken):
-            culprits = problem.barred_ops if problem.subgraph == 0 else ()
-            if problem.certain:
-                found |= dict.fromkeys(culprits or taken[0], problem.hazard.message)
+            # A doubt is enough, because a GPU piece has nothing to fall back on.
+            culprits = (problem.barred_ops or problem.ops) if problem.subgraph == 0 else ()
+            found |= dict.fromkeys(culprits or taken[0], problem.hazard.message)
         if not group.inputs or not group.outputs:
             found |= dict.fromkeys(taken[0], "its piece would have no input or no output")
         own = set(group.ops)
@@ -195,6 +198,16 @@ class _ChainBuilder:
         outputs = self.subgraph.ops[position].outputs
         readers = [at for t in outputs for at in self.subgraph.readers.get(t, ()) if at in own]
         return readers or sorted(own)
+
+
+def _with_copies(subgraph: Subgraph, outputs: Sequence[Tensor]) -> Subgraph:
+    """XNNPACK unpacks weights once, into memory of its own, and fails if they are an output."""
+    inner = {tensor: replace(tensor, name=f"{tensor.name}/unpacked") for tensor in outputs}
+    copies = (
+        Op("RESHAPE", (source, constant(tensor.shape, "INT32", f"{tensor.name}/shape")), (tensor,))
+        for tensor, source in inner.items()
+    )
+    return replace(subgraph, ops=(*rewired(subgraph, inner).ops, *copies))
 
 
 def _as_declared(subgraph: Subgraph, entry: EntryPoint) -> Subgraph:

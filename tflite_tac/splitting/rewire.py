@@ -8,14 +8,14 @@ from tflite_tac.graph.op import SUBGRAPH_OPTIONS
 
 
 def rewired(
-    subgraph: Subgraph, tensors: Mapping[Tensor, Tensor], callees: Mapping[int, int]
+    subgraph: Subgraph, tensors: Mapping[Tensor, Tensor], callees: Mapping[int, int] | None = None
 ) -> Subgraph:
-    """A copy with these tensors replaced, and with each subgraph index that it calls mapped."""
+    """A copy with these tensors replaced, and with the subgraphs that it calls renumbered."""
     return replace(
         subgraph,
         inputs=_mapped(subgraph.inputs, tensors),
         outputs=_mapped(subgraph.outputs, tensors),
-        ops=tuple(_rewired_op(op, tensors, callees) for op in subgraph.ops),
+        ops=tuple(_rewired_op(op, tensors, callees or {}) for op in subgraph.ops),
         unused_tensors=(),
     )
 
@@ -28,7 +28,7 @@ def _rewired_op(op: Op, tensors: Mapping[Tensor, Tensor], callees: Mapping[int, 
     calls = {
         name: callees[value] if isinstance(value, int) else tuple(map(callees.__getitem__, value))
         for name in SUBGRAPH_OPTIONS.get(op.type, ())
-        if (value := op.options.get(name)) is not None
+        if callees and (value := op.options.get(name)) is not None
     }
     if not calls and not any(tensor in tensors for tensor in op.tensors):
         return op

@@ -30,11 +30,8 @@ def actual_shapes(subgraph: Subgraph) -> Shapes:
 
 def _free_axis(tensor: Tensor) -> int | None:
     signature = tensor.shape_signature
-    return (
-        signature.index(-1)
-        if signature.count(-1) == 1 == len({len(signature), tensor.rank})
-        else None
-    )
+    is_sole = signature.count(-1) == 1 and len(signature) == tensor.rank
+    return signature.index(-1) if is_sole else None
 
 
 def _size(

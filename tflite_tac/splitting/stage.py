@@ -47,18 +47,25 @@ class Stage:
         self.gpu, self.cpu_fallback = gpu, cpu_fallback
         self._loaded: LoadedModel | None = None
         self._shapes: Shapes = {}
+        self._xnnpack = True
 
     def run(self, inputs: Arrays) -> Arrays:
+        is_first = self._loaded is None
         try:
             return self._loaded_for(inputs).run(inputs)
         except RuntimeFailure as failure:
+            if is_first and self._xnnpack and not self.gpu and failure.status != "hangs":
+                # XNNPACK fails on some dynamic shapes that the builtin kernels take.
+                self.close()
+                self._xnnpack = False
+                return self.run(inputs)
             if self.path is None:
                 raise
             message = f"{self.path} on the {'GPU' if self.gpu else 'CPU'}: {failure}"
             raise RuntimeFailure(message, failure.status, failure.log) from failure
 
-    def time_us(self, inputs: Arrays, runs: int) -> list[float]:
-        return self._loaded_for(inputs).time_us(inputs, runs=runs)
+    def time_us(self, inputs: Arrays) -> float:
+        return self._loaded_for(inputs).time_us(inputs)[0]
 
     def close(self) -> None:
         """Its state starts afresh with the next call."""
@@ -83,7 +90,7 @@ class Stage:
         else:
             source = model_bytes(_with_shapes(self.model, shapes))
         if not self.gpu:
-            return self.runtime.load_cpu(source)
+            return self.runtime.load_cpu(source, xnnpack=self._xnnpack)
         if shapes != stored:
             # Output buffers are made from the stored shapes, which only a run can tell.
             with self.runtime.load_cpu(source) as probe:
@@ -99,7 +106,7 @@ def _with_shapes(model: Model, shapes: Shapes) -> Model:
         for name, tensor in signature.inputs + signature.outputs
         if name in shapes
     }
-    main = rewired(model.subgraphs[0], new, dict(enumerate(range(len(model.subgraphs)))))
+    main = rewired(model.subgraphs[0], new)
     inputs, outputs = (
         tuple((name, new.get(tensor, tensor)) for name, tensor in named)
         for named in (signature.inputs, signature.outputs)
