@@ -1,9 +1,11 @@
 """Ops above rank 4 come down to it, and give what they gave."""
 
+import numpy as np
 import pytest
 
-from tests.rewrites.drawn_ops import drawn_model, each
-from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu
+from tests.rewrites.drawn_ops import SCALES, Draw, drawn_model, each
+from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu, rewritten
+from tflite_tac.serde.builder import GraphBuilder
 
 MOVED = "FLOAT32 INT8 INT32"
 RULES = {
@@ -69,3 +71,74 @@ def test_rank_4_is_left_alone(rule):
 )
 def test_a_region_reaches_the_gpu(runtime, op_type):
     assert_reaches_gpu(runtime, drawn_model(op_type, 3, seed=2, ends="flat"))
+
+
+def window_attention(batch, dtype):
+    """Windows are cut out, split in heads, attended to under a mask, and put back."""
+    graph, rng = GraphBuilder(), np.random.default_rng(0)
+
+    def reshape(tensor, *shape):
+        return graph.op("RESHAPE", [tensor, graph.ints(shape)], shape)
+
+    def transpose(tensor, *order):
+        sizes = tensor.shape_signature or tensor.shape
+        return graph.op("TRANSPOSE", [tensor, graph.ints(order)], [sizes[at] for at in order])
+
+    x = reshape(graph.input([batch, 6, 6, 8]), batch, 2, 3, 2, 3, 8)
+    x = reshape(transpose(x, 0, 1, 3, 2, 4, 5), batch, 4, 9, 2, 4)
+    heads = transpose(x, 0, 1, 3, 2, 4)
+    scores = graph.op(
+        "BATCH_MATMUL", [heads, graph.op("TANH", [heads])], [batch, 4, 2, 9, 9], adj_y=True
+    )
+    mask = graph.constant(rng.normal(size=(1, 4, 1, 9, 9)), dtype)
+    if dtype == "FLOAT16":
+        stored, mask = mask, graph.tensor(mask.shape)
+        graph.add("DEQUANTIZE", [stored], [mask], version=3)
+    weights = graph.op("SOFTMAX", [graph.op("ADD", [scores, mask])], beta=1.0)
+    x = graph.op("BATCH_MATMUL", [weights, heads], [batch, 4, 2, 9, 4])
+    x = reshape(transpose(x, 0, 1, 3, 2, 4), batch, 2, 2, 3, 3, 8)
+    return graph.model(reshape(transpose(x, 0, 1, 3, 2, 4, 5), batch, 6, 6, 8))
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize(("batch", "dtype"), [(1, "FLOAT16"), (2, "FLOAT32"), (-1, "FLOAT32")])
+def test_window_attention_reaches_the_gpu(runtime, batch, dtype):
+    result = assert_reaches_gpu(runtime, window_attention(batch, dtype))
+    assert not rewritten(result.after, rewrite=True).rules
+
+
+@pytest.mark.accelerator
+def test_a_quantized_region_reaches_the_gpu(runtime):
+    d = Draw(np.random.default_rng(0), "INT8", ends="flat")
+    quantized = d.graph.tensor([1, 2, 3, 4, 8], "INT8", quantization=SCALES["INT8"])
+    d.graph.add("QUANTIZE", [d.source([1, 2, 3, 4, 8], "FLOAT32")], [quantized])
+    turned = d.graph.op("TRANSPOSE", [quantized, d.graph.ints([0, 3, 2, 1, 4])], [1, 4, 3, 2, 8])
+    d.op("DEQUANTIZE", [turned], dtype="FLOAT32")
+    assert_reaches_gpu(runtime, d.model())
+
+
+@pytest.mark.parametrize("order", [(1, 3, 0, 5, 2, 4), (5, 4, 3, 2, 1, 0), (2, 0, 4, 1, 3, 5)])
+def test_a_transpose_with_nothing_to_merge_goes_in_steps(runtime, order):
+    d = Draw(None)
+    d.op("TRANSPOSE", [d.source([2, 3, 4, 2, 3, 5]), list(order)])
+    result = assert_fires(runtime, d.model(), "lower-rank-transpose")
+    assert 1 < result.op_types.count("TRANSPOSE") <= 4
+    assert not high_ops(result.subgraph)
+
+
+def test_float16_weights_are_not_reshaped_at_run_time(runtime):
+    result = assert_fires(runtime, window_attention(1, "FLOAT16"), "lower-rank-elementwise")
+    (add,) = [op for op in result.subgraph.ops if op.type == "ADD"]
+    assert result.subgraph.producer(add.inputs[1]).type == "DEQUANTIZE"
+
+
+def test_two_resizable_dimensions_are_left_alone():
+    d = Draw(None)
+    d.op("TANH", [d.source([-1, 2, -1, 3, 4])])
+    assert_declines(d.model(), "lower-rank-elementwise", "only one resizable dimension")
+
+
+def test_an_update_along_every_axis_is_left_alone():
+    d = Draw(None)
+    d.op("DYNAMIC_UPDATE_SLICE", [d.source([3] * 5), d.source([2] * 5), d.source([5], "INT32")])
+    assert_declines(d.model(), "lower-rank-update", "do not fit in rank 4")

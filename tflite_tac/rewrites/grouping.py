@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -104,9 +104,5 @@ def lowered(
     """The op on other inputs, writing these shapes, with each result reshaped back."""
     pairs = zip(shapes, op.outputs, strict=True)
     results = tuple(build.tensor(shape, output) for shape, output in pairs)
-    changed = op.options.changed(**options) if options else op.options
-    if options and not op.options.table:
-        build.add(op.type, inputs, results, **options)
-    else:
-        build.append(replace(op, inputs=tuple(inputs), outputs=results, options=changed))
+    build.add(op.type, inputs, results, **{**op.options, **options})
     return [build.reshape(new, dims(old)) for new, old in zip(results, op.outputs, strict=True)]

@@ -9,15 +9,16 @@ import numpy as np
 from tflite_tac.graph import Activation, Op
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.inference.call import Array, Call, Shape, registrar
+from tflite_tac.rewrites.movers import moved
 from tflite_tac.rewrites.op_families import RESHAPES, SLICES
 from tflite_tac.rewrites.rule import Declined
 
 Kernel = Callable[[Call, list[Shape]], Array | list[Array]]
 
-MOVERS: dict[str, Kernel] = {}
+COPIERS: dict[str, Kernel] = {}
 """Ops that only copy values, and so work on any type, quantized ones included."""
 _COMPUTERS: dict[str, Kernel] = {}
-_moves, _computes = registrar(MOVERS), registrar(_COMPUTERS)
+_moves, _computes = registrar(COPIERS), registrar(_COMPUTERS)
 
 # Narrower integers are quantized, or wrap in ways that differ from kernel to kernel.
 _ARITHMETIC_TYPES = {"FLOAT32", "INT32", "INT64", "BOOL"}
@@ -37,9 +38,9 @@ def output_values(call: Call, shapes: list[Shape]) -> list[Array]:
     try:
         _require_plain_numbers(op)
         with np.errstate(all="raise", under="ignore"):
-            found = (MOVERS.get(op.type) or _COMPUTERS[op.type])(call, shapes)
+            found = (COPIERS.get(op.type) or _COMPUTERS[op.type])(call, shapes)
             arrays = found if isinstance(found, list) else [np.asarray(found)]
-            if op.type not in MOVERS:
+            if op.type not in COPIERS:
                 arrays = [_narrowed(array, op.outputs[0].dtype) for array in arrays]
             arrays = [_activated(call, array) for array in arrays]
     except (ArithmeticError, LookupError, ValueError, TypeError) as error:
@@ -56,8 +57,8 @@ def _require_plain_numbers(op: Op) -> None:
     if any(tensor.dtype not in NUMPY_TYPES for tensor in op.outputs):
         raise Declined("its result is not made of plain numbers")
     if any(tensor.quantization and tensor.dtype != "FLOAT32" for tensor in op.tensors):
-        data = [tensor for tensor in op.tensors if tensor.dtype == op.outputs[0].dtype]
-        if op.type not in MOVERS or any(t.quantization != data[-1].quantization for t in data):
+        data = [*moved(op), *op.outputs] if op.type in COPIERS else []
+        if len({tensor.quantization for tensor in data}) != 1:
             raise Declined("it computes with quantized values")
 
 
@@ -66,7 +67,7 @@ def _activated(call: Call, array: Array) -> Array:
     if not activation:
         return array
     # Some integer kernels ignore it.
-    if activation not in _BOUNDS or array.dtype != np.float32 or call.op.type in MOVERS:
+    if activation not in _BOUNDS or array.dtype != np.float32 or call.op.type in COPIERS:
         raise Declined("it has a fused activation")
     return np.asarray(np.clip(array, *_BOUNDS[activation]))
 
@@ -305,4 +306,4 @@ def _reduction(call: Call, shapes: list[Shape]) -> Array:
     return np.reshape(found, shapes[0])
 
 
-FOLDABLE = frozenset(MOVERS.keys() | _COMPUTERS.keys())
+FOLDABLE = frozenset(COPIERS.keys() | _COMPUTERS.keys())

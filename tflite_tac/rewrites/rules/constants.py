@@ -5,7 +5,8 @@ from tflite_tac.rewrites.builder import Builder, check_size, operands
 from tflite_tac.rewrites.inference.call import Call
 from tflite_tac.rewrites.inference.propagation import stored_shape, stored_values
 from tflite_tac.rewrites.inference.shapes import output_shapes
-from tflite_tac.rewrites.inference.values import FOLDABLE, MOVERS, output_values
+from tflite_tac.rewrites.inference.values import COPIERS, FOLDABLE, output_values
+from tflite_tac.rewrites.movers import moved
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import stored
 
@@ -56,10 +57,10 @@ def _known_inputs(op: Op, build: Builder) -> list[Tensor]:
     inputs = operands(op, len(op.inputs))
     if op.type in _SHAPE_READERS:
         return inputs
-    if op.type in MOVERS:
-        floats = [tensor for tensor in inputs if tensor.dtype == "FLOAT32"]
-        if all(stored(build, tensor).dtype == "FLOAT16" for tensor in floats):
-            inputs = [stored(build, tensor) if tensor in floats else tensor for tensor in inputs]
+    if op.type in COPIERS:
+        halves = {tensor: stored(build, tensor) for tensor in moved(op)}
+        if all(half.dtype == "FLOAT16" for half in halves.values()):
+            inputs = [halves.get(tensor, tensor) for tensor in inputs]
     if not all(tensor.is_constant or tensor.shape == (0,) for tensor in inputs):
         raise Declined("an input is not constant")
     return inputs

@@ -4,6 +4,7 @@ from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
 from tflite_tac.rewrites.dims import dims, merged, normal_axis
 from tflite_tac.rewrites.grouping import Grouping, around, grouping, lowered, require_high_rank
+from tflite_tac.rewrites.idioms import with_size
 from tflite_tac.rewrites.op_families import REDUCTIONS
 from tflite_tac.rewrites.rule import Declined, rule
 
@@ -69,7 +70,7 @@ def lower_rank_gather(op: Op, build: Builder) -> list[Tensor]:
         groups = around(sizes, [axis])
         shape, axis, flat = groups.shape(sizes), groups.axis(axis), [merged(picks)]
     inputs = [build.reshape(table, shape), build.reshape(indices, flat)]
-    result = (*shape[:axis], flat[-1], *shape[axis + 1 :])
+    result = with_size(shape, axis, flat[-1])
     return lowered(op, build, inputs, [result], axis=axis, batch_dims=len(flat) - 1)
 
 

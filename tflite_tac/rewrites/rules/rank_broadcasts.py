@@ -8,10 +8,10 @@ from tflite_tac.graph.facts import dequantizes_constant
 from tflite_tac.rewrites.builder import Builder, operands
 from tflite_tac.rewrites.dims import Dims, dims, fixed, merged
 from tflite_tac.rewrites.grouping import LOW_RANK, Grouping, grouping, lowered, require_high_rank
+from tflite_tac.rewrites.idioms import with_size
 from tflite_tac.rewrites.op_families import BROADCASTING, UNARY
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import reshaped
-from tflite_tac.serde.options import options_for
 
 _TILED_TYPES = {"FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL"}
 
@@ -28,7 +28,7 @@ def lower_rank_elementwise(op: Op, build: Builder) -> list[Tensor]:
     if op.type == "SELECT" and sources[0].rank <= 1:
         # Its condition picks whole rows.
         shapes[0] = (*dims(sources[0]), *[1] * len(result))[: len(result)]
-        op = replace(op, type="SELECT_V2", options=options_for("SELECT_V2"), version=1)
+        op = replace(op, type="SELECT_V2")
     groups, inputs = _broadcast_views(build, sources, shapes, result, core=0)
     return lowered(op, build, inputs, [groups.shape(result)])
 
@@ -98,5 +98,5 @@ def _least_widened(
     if not choices:
         raise Declined(f"its broadcast does not fit in rank {LOW_RANK}")
     _, which, axis = min(choices)
-    widened = (*shapes[which][:axis], result[axis], *shapes[which][axis + 1 :])
+    widened = with_size(shapes[which], axis, result[axis])
     return [*shapes[:which], widened, *shapes[which + 1 :]]

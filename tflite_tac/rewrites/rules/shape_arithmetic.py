@@ -13,13 +13,13 @@ from tflite_tac.rewrites.inference.call import Array, Call
 from tflite_tac.rewrites.inference.propagation import stored_shape, stored_values
 from tflite_tac.rewrites.inference.shapes import output_shapes
 from tflite_tac.rewrites.inference.values import output_values
+from tflite_tac.rewrites.movers import moved
 from tflite_tac.rewrites.op_families import UNARY, family
 from tflite_tac.rewrites.rule import Declined, rule
 
 _MAX_LOOKS = 64
-_JOINS = family("PACK CONCATENATION")
 _PICKS = family("STRIDED_SLICE SLICE GATHER")
-_TRACED = _JOINS | _PICKS | family("UNPACK RESHAPE SQUEEZE EXPAND_DIMS")
+_TRACED = _PICKS | family("PACK CONCATENATION UNPACK RESHAPE SQUEEZE EXPAND_DIMS")
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class _Tracer:
             return [self.entries(inputs[0])]
         if op.type not in _TRACED:
             raise Declined(f"sizes can't be followed through {op.label}")
-        traced = len(inputs) if op.type in _JOINS else 1
+        traced = len(moved(op))
         values = [*map(self.entries, inputs[:traced]), *map(stored_values, inputs[traced:])]
         call = Call(op, [stored_shape(tensor) for tensor in inputs], values)
         shapes = output_shapes(call)
