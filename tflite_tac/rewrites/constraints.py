@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.facts import has_side_effects, unknown_parts
+from tflite_tac.serde.options import table_for
 
 _RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
 # These may rightly give a fixed shape, or a scalar, from a resizable input.
@@ -34,6 +35,8 @@ def is_pure(op: Op) -> bool:
         or op.called_subgraphs
         or has_side_effects(op)
         or unknown_parts(op)
+        # The runtime ignores another op's table, but a rule would read it.
+        or (op.options and op.options.table != table_for(op.type))
         or any(tensor.is_variable or tensor.has_unknown_fields for tensor in op.tensors)
     )
 

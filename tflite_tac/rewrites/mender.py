@@ -149,7 +149,8 @@ class Mender:
 
 def trouble_of(op: Op, refused: bool, hazardous: bool) -> Trouble:
     if op.type in GLUE and (refused or hazardous):
-        return (0, 0, 1)
+        # A conversion outweighs the two RESHAPEs that let it run at a lower rank.
+        return (0, 0, 1 if op.type == "RESHAPE" else 3)
     if refused:
         return (0, 1, 0)
     return (1, 0, 0) if hazardous else NO_TROUBLE

@@ -4,12 +4,16 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from tflite_tac.graph import Op, Subgraph, Tensor
+from tflite_tac.limits import MAX_RANK
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.rewrites.constraints import constraints
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.mender import GLUE, NO_TROUBLE, Mender, Outcome, trouble_of
 from tflite_tac.rewrites.proposal import Proposal, with_tensors
 from tflite_tac.rewrites.selection import Selection
+
+# Glue, and the clamps that stand in for a quantized range. None has an option that matters.
+_SHARED = GLUE | {"MAXIMUM", "MINIMUM", "RELU6"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Sweeper:
                 self.mender.troubles[op, device] = trouble
                 if trouble != NO_TROUBLE:
                     self.troubled.add(position)
+        self._inputs = set(self.subgraph.inputs)
         # The runtime runs such a body as one kernel, and never looks at its ops.
         self._is_kernel = table.caller is not None
 
@@ -76,7 +81,20 @@ class Sweeper:
                 aliases[tensor] = aliases.get(alias, alias)
         if not applied:
             return Swept(self.subgraph, list(range(len(ops))), {})
-        return self._assemble(self._live(ops), applied)
+        live = self._live(ops)
+        live.sort(key=lambda pair: not (pair[0] in applied and self._belongs_in_front(*pair)))
+        return self._assemble(live, applied)
+
+    def _belongs_in_front(self, position: int, op: Op) -> bool:
+        """Refused glue on an input. Further down, it would strand the ops of the other inputs."""
+        source, *rest = op.present_inputs or [None]
+        return (
+            op.type in GLUE
+            and source in self._inputs
+            and all(tensor is not None and tensor.is_constant for tensor in rest)
+            and position not in self.limits.anchored
+            and self.mender.trouble(op, 0) != NO_TROUBLE
+        )
 
     def _live(self, ops: list[tuple[int, Op]]) -> list[tuple[int, Op]]:
         needed: set[Tensor | None] = {*self.limits.must_be_written}
@@ -105,11 +123,13 @@ class Sweeper:
 
 def _twin(op: Op, seen: dict[object, Tensor]) -> Tensor | None:
     """An earlier tensor that equals this op's output, as when each reader got its own CAST."""
-    if op.type not in GLUE or len(op.outputs) != 1:
+    if op.type not in _SHARED or len(op.outputs) != 1:
         return None
-    if not all(tensor.is_constant for tensor in op.present_inputs[1:]):
+    operands = op.present_inputs[1:]
+    if not all(tensor.data is not None and tensor.elements <= MAX_RANK for tensor in operands):
         return None
     (output,) = op.outputs
-    key = (op.type, op.input(0), output.dtype, dims(output), output.quantization)
+    values = tuple((bytes(t.data or b""), t.dtype, t.shape, t.quantization) for t in operands)
+    key = (op.type, op.input(0), values, output.dtype, dims(output), output.quantization)
     earlier = seen.setdefault(key, output)
     return None if earlier is output else earlier

@@ -104,9 +104,14 @@ def _empty_value(field: Field) -> Any:
     return {"scalar": field.default, "numbers": (), "bytes": b"", "string": ""}[field.kind]
 
 
+def table_for(op_type: str) -> str:
+    """The name of the option table that goes with an op; empty if it has none."""
+    return _TABLE_BY_KEY.get(op_type.replace("_", ""), "")
+
+
 def options_for(op_type: str, **values: Any) -> Options:
     """Options for a new op: the given fields, and the schema's defaults for the rest."""
-    table = _TABLE_BY_KEY.get(op_type.replace("_", ""), "")
+    table = table_for(op_type)
     fields = layout(table)
     if unknown := values.keys() - fields.keys():
         raise TypeError(f"{op_type} has no option {min(unknown)}; it has {list(fields)}")
