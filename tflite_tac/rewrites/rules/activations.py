@@ -1,14 +1,16 @@
 """Activations and normalizations that the GPU lacks, from ops that it has."""
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
 from tflite_tac.rewrites.dims import dims, fixed, normal_axis
-from tflite_tac.rewrites.idioms import activated, again, broadcast
+from tflite_tac.rewrites.idioms import activated, again, broadcast, filled
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import reshaped
+from tflite_tac.rewrites.weights import at_rank, reshaped, stored
 
 # The least norm by which the CPU's kernel divides.
 _LEAST_NORM = 1e-6
+# The rounding error of a product grows with the power, and passes 1e-5 at about 100.
+_MAX_POWER = 32
 
 
 @rule("split-relu-0-to-1", "RELU_0_TO_1")
@@ -45,6 +47,27 @@ def expand_prelu(op: Op, build: Builder) -> Tensor:
     below = build.op("MINIMUM", [source, build.constant(0, "FLOAT32")], dims(source))
     scaled = build.op("MUL", [below, operands(op, 2)[1]], shape)
     return build.op("ADD", [build.op("RELU", [source], dims(source)), scaled], shape)
+
+
+@rule("pow-to-products", "POW")
+def pow_to_products(op: Op, build: Builder) -> Tensor:
+    """A float POW with a small whole exponent becomes MULs, and a DIV if it is negative."""
+    base, shape = _float_input(op), dims(op.outputs[0])
+    exponents = values_of(stored(build, operands(op, 2)[1]))
+    power = float(exponents.flat[0])
+    if exponents.size > 1 or not power.is_integer() or abs(power) > _MAX_POWER:
+        raise Declined(f"its exponent is not one whole number of at most {_MAX_POWER}")
+    if not power:
+        return filled(build, 1, base, shape)
+    base = at_rank(build, base, len(shape))
+    if power < 0:
+        base = build.op("DIV", [filled(build, 1, base), base], shape)
+    result = base
+    for bit in f"{abs(int(power)):b}"[1:]:
+        result = build.op("SQUARE", [result], shape)
+        if bit == "1":
+            result = build.op("MUL", [result, base], shape)
+    return result
 
 
 @rule("arg-min-to-arg-max", "ARG_MIN")

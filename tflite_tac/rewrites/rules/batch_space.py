@@ -74,13 +74,13 @@ def batch_to_space_to_transpose(op: Op, build: Builder) -> Tensor:
 
 
 def _enclosed_convolution(op: Op, build: Builder) -> tuple[Op, Op]:
-    convolution = build.producer(operands(op, 1)[0])
+    convolution = build.former_producer(operands(op, 1)[0])
     if not convolution or convolution.type not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
         raise Declined("it follows no convolution")
     steps = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
     if any(convolution.options.get(name) != 1 for name in steps):
         raise Declined("the convolution has a stride or a dilation")
-    opening = build.producer(operands(convolution, 1)[0])
+    opening = build.former_producer(operands(convolution, 1)[0])
     if not opening or opening.type != "SPACE_TO_BATCH_ND":
         raise Declined("the convolution follows no SPACE_TO_BATCH_ND")
     return convolution, opening

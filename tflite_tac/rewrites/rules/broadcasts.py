@@ -7,6 +7,7 @@ from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms import BINARY, again, broadcast, with_size
+from tflite_tac.rewrites.op_families import REDUCTIONS, UNARY
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import at_rank, reshaped, stored
 
@@ -44,6 +45,18 @@ def elementwise_at_rank_4(op: Op, build: Builder) -> Tensor:
         raise Declined(f"its rank is {len(shape)}")
     inputs = [at_rank(build, tensor, 4) for tensor in operands(op, 2)]
     return build.reshape(again(op, build, inputs, (1,) * (4 - len(shape)) + shape), shape)
+
+
+@rule("scalar-as-vector", UNARY | REDUCTIONS)
+def scalar_as_vector(op: Op, build: Builder) -> Tensor:
+    """A reduction or an elementwise op with a scalar result gives it axes of size 1."""
+    (source,) = operands(op, 1)
+    if op.outputs[0].rank:
+        raise Declined("its result is no scalar")
+    rank = max(source.rank, 1)
+    inputs = [at_rank(build, source, rank), *op.inputs[1:]]
+    options = {"keep_dims": True} if "keep_dims" in op.options else {}
+    return build.reshape(again(op, build, inputs, (1,) * rank, **options), ())
 
 
 @rule("tile-operand-batch", BINARY)

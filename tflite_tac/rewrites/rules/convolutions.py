@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, check_size, operands, values_of
+from tflite_tac.graph import Op, Padding, Tensor
+from tflite_tac.rewrites.builder import Builder, operands, values_of
 from tflite_tac.rewrites.cuts import Cut, sliced, sliced_along
 from tflite_tac.rewrites.dims import dims, fixed
 from tflite_tac.rewrites.idioms import activated, again, filled, positions, take, with_size
@@ -30,22 +30,20 @@ def slice_pointwise_stride(op: Op, build: Builder) -> Tensor:
     return thinned(again(op, build, op.inputs, shape, stride_h=1, stride_w=1))
 
 
-@rule("ungroup-weights", "CONV_2D")
-def ungroup_weights(op: Op, build: Builder) -> Tensor:
-    """A grouped CONV_2D with INT8 weights gets full weights, that are 0 between its groups."""
+@rule("widen-pointwise-kernel", "CONV_2D")
+def widen_pointwise_kernel(op: Op, build: Builder) -> Tensor:
+    """A grouped 1x1 CONV_2D with INT8 weights gets a second column of weights, all 0."""
     source, weights = operands(op, 2)
-    groups = _groups(source, weights)
+    # It stays grouped, because the CPU's kernel for plain convolutions rounds differently.
+    _groups(source, weights)
     if weights.dtype != "INT8" or not weights.quantization or any(weights.quantization.zero_point):
         raise Declined("its weights are not symmetric INT8")
-    if not source.is_quantized:
-        build.lossy("the grouped and the plain hybrid kernels round differently")
-    check_size(weights.nbytes * groups)
-    outputs, height, width, depth = weights.shape
-    full = np.zeros((outputs, height, width, groups, depth), np.int8)
-    channels = np.arange(outputs)
-    full[channels, :, :, channels // (outputs // groups)] = values_of(weights)
-    spread = build.constant(full.reshape(outputs, height, width, -1), "INT8", weights.quantization)
-    return again(op, build, [source, spread, *op.inputs[2:]])
+    if weights.shape[1:3] != (1, 1):
+        raise Declined("its kernel is not 1x1")
+    values = np.pad(values_of(weights), [(0, 0), (0, 0), (0, 1), (0, 0)])
+    inputs = [source, build.constant(values, "INT8", weights.quantization), *op.inputs[2:]]
+    # SAME adds an odd column of padding after the input, where only the zeros meet it.
+    return again(op, build, inputs, padding=Padding.SAME, dilation_w_factor=1)
 
 
 @rule("split-groups", "CONV_2D")
@@ -90,12 +88,14 @@ def repeat_depthwise_channels(op: Op, build: Builder) -> Tensor:
 
 @rule("add-bias-after", "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV")
 def add_bias_after(op: Op, build: Builder) -> Tensor:
-    """A float bias that is computed at run time is applied by an ADD."""
+    """A float bias is applied by an ADD, if it or the weights are computed at run time."""
     *inputs, bias = operands(op, 4 if op.type == "TRANSPOSE_CONV" else 3)
-    if stored(build, bias).is_constant or bias.dtype != "FLOAT32":
+    is_matmul = op.type == "FULLY_CONNECTED"
+    varying = [inputs[1], bias] if is_matmul else [bias]
+    if bias.dtype != "FLOAT32" or all(stored(build, tensor).is_constant for tensor in varying):
         raise Declined("its bias is constant, or not FLOAT32")
     # The CPU's CONV_2D needs a bias.
-    zeros = filled(build, 0, bias, dims(bias))
+    zeros = None if is_matmul else filled(build, 0, bias, dims(bias))
     product = again(op, build, [*inputs, zeros], fused_activation_function=0)
     return activated(op, build, build.op("ADD", [product, bias], dims(product)))
 

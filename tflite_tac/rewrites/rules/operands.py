@@ -1,7 +1,9 @@
-"""Operands that the GPU can't take as they come: too many, repeated, or constant."""
+"""Operands that the GPU can't take as they come: too many, repeated, constant, or half-size."""
+
+from dataclasses import replace
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, operands, present, values_of
+from tflite_tac.rewrites.builder import Builder, check_size, operands, present, values_of
 from tflite_tac.rewrites.cuts import sliced_along
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms import BINARY, again, filled, lowest_value
@@ -71,15 +73,38 @@ def compute_update_constants(op: Op, build: Builder) -> Tensor:
     return again(op, build, [*data, start])
 
 
-@rule("widen-select-constants", _SELECTS)
-def widen_select_constants(op: Op, build: Builder) -> Tensor:
-    """A branch of a select that is stored as FLOAT16 is stored as FLOAT32."""
-    inputs = operands(op, 3)
+@rule("widen-float16-constants", f"{_SELECTS} PACK GATHER")
+def widen_float16_constants(op: Op, build: Builder) -> Tensor:
+    """A FLOAT16 constant that a select, PACK or GATHER reads is stored as FLOAT32."""
+    inputs = list(map(present, op.inputs))
     halves = {tensor: half for tensor in inputs if (half := stored(build, tensor)) is not tensor}
     if not halves:
-        raise Declined("no branch is dequantized from FLOAT16")
+        raise Declined("no input is dequantized from FLOAT16")
+    check_size(sum(tensor.nbytes for tensor in halves))
     wide = {tensor: build.constant(values_of(half), "FLOAT32") for tensor, half in halves.items()}
     return again(op, build, [wide.get(tensor, tensor) for tensor in inputs])
+
+
+@rule("dequantize-to-cast", "DEQUANTIZE")
+def dequantize_to_cast(op: Op, build: Builder) -> Tensor:
+    """DEQUANTIZE of FLOAT16 values that are computed at run time becomes CAST."""
+    (source,) = operands(op, 1)
+    if source.dtype != "FLOAT16" or source.is_constant:
+        raise Declined("its input is constant, or not FLOAT16")
+    return build.op("CAST", [source], dims(source), dtype="FLOAT32")
+
+
+@rule("dequantize-at-rank-4", "DEQUANTIZE")
+def dequantize_at_rank_4(op: Op, build: Builder) -> Tensor:
+    """A quantized constant of rank 0 to 3 is dequantized at rank 4."""
+    (source,) = operands(op, 1)
+    scales, added = source.quantization, 4 - source.rank
+    if added < 1 or source.data is None or source.sparsity or not scales or scales.details:
+        raise Declined("its input is no plain quantized constant below rank 4")
+    scales = replace(scales, axis=scales.axis + added)
+    shape = (1,) * added + source.shape
+    lifted = Tensor(source.name, source.dtype, shape, (), scales, source.data)
+    return build.reshape(again(op, build, [lifted], shape), source.shape)
 
 
 def _copy(build: Builder, source: Tensor) -> Tensor:

@@ -6,13 +6,12 @@ from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands, values_of
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms import again, filled, grown, positions, take, with_size
+from tflite_tac.rewrites.op_families import PADS
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import at_rank
 
-_PADS = "PAD PADV2 MIRROR_PAD"
 
-
-@rule("drop-empty-pad", _PADS, tidy=True)
+@rule("drop-empty-pad", PADS, tidy=True)
 def drop_empty_pad(op: Op, build: Builder) -> Tensor:
     """Padding by nothing is removed."""
     source, paddings = operands(op, 2)
@@ -21,7 +20,7 @@ def drop_empty_pad(op: Op, build: Builder) -> Tensor:
     return source
 
 
-@rule("pad-at-rank-4", _PADS)
+@rule("pad-at-rank-4", PADS)
 def pad_at_rank_4(op: Op, build: Builder) -> Tensor:
     """Padding of rank 1 to 3, or by INT64 amounts, is done at rank 4 with INT32 ones."""
     source, paddings = operands(op, 2)

@@ -1,11 +1,25 @@
 """Slices that drop, add or reverse an axis, or whose bounds a GPU delegate can't read."""
 
+from dataclasses import replace
+
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
 from tflite_tac.rewrites.cuts import Cut, sliced
-from tflite_tac.rewrites.dims import dims, fixed
+from tflite_tac.rewrites.dims import Dims, dims, fixed
 from tflite_tac.rewrites.idioms import positions, to_int32, with_size
+from tflite_tac.rewrites.indexing import index_of
 from tflite_tac.rewrites.rule import Declined, rule
+
+
+@rule("drop-whole-slice", "SLICE STRIDED_SLICE", tidy=True)
+def drop_whole_slice(op: Op, build: Builder) -> Tensor:
+    """A slice that cuts nothing is removed."""
+    (source,) = operands(op, 1)
+    if source.shape != op.outputs[0].shape or op.options.get("shrink_axis_mask"):
+        raise Declined("it changes the shape")
+    if not all(cut.is_whole for cut in _cuts(op)):
+        raise Declined("it may cut or reverse an axis")
+    return source
 
 
 @rule("plain-slice", "STRIDED_SLICE")
@@ -33,7 +47,7 @@ def slice_at_rank_4(op: Op, build: Builder) -> Tensor:
     (source,) = operands(op, 1)
     if source.rank >= 4:
         raise Declined(f"its rank is {source.rank}")
-    cuts = _cuts(op) if op.type == "STRIDED_SLICE" else _box(op)
+    cuts = _cuts(op)
     if any(cut.stride < 0 for cut in cuts):
         raise Declined("a stride is negative")
     cuts = [Cut(1)] * (4 - source.rank) + cuts
@@ -76,57 +90,30 @@ def slice_to_gather(op: Op, build: Builder) -> Tensor:
 
 def _cuts(op: Op) -> list[Cut]:
     """One for each axis of the input. New axes cut nothing, so they are left out."""
-    source, *bounds = operands(op, 4)
-    entries = list(zip(*map(ints_of, bounds), strict=True))
-    ellipsis = op.options.get("ellipsis_mask", 0)
-    if ellipsis.bit_count() > 1 or ellipsis >> len(entries):
-        raise Declined("it has more than one ellipsis, or one past its bounds")
-    before: list[int] = []
-    after: list[int] = []
-    for position in range(len(entries)):
-        if not (_has(op, "ellipsis", position) or _has(op, "new_axis", position)):
-            (after if 0 < ellipsis < 1 << position else before).append(position)
-    unnamed = source.rank - len(before) - len(after)
-    # The CPU's kernel gives an ellipsis one axis or more, even if none is left for it.
-    if unnamed < bool(ellipsis):
-        raise Declined("it has more bounds than its input has axes")
-    named = [*before, *[None] * unnamed, *after]
+    source, *tensors = operands(op, 3 if op.type == "SLICE" else 4)
+    bounds = list(map(ints_of, tensors))
+    if op.options.get("offset"):
+        bounds[1] = _ends(op, bounds[0], bounds[1])
+        op = replace(op, options=op.options.changed(offset=False))
+    entries = [entry for entry in index_of(op, dims(source), bounds) if entry is not None]
     return [
-        Cut(size) if position is None else _cut(op, position, size, *entries[position])
-        for size, position in zip(dims(source), named, strict=True)
+        _single(size, at) if isinstance(at, int) else Cut(size, at.start, at.stop, at.step)
+        for size, at in zip(dims(source), entries, strict=True)
     ]
 
 
-def _cut(op: Op, position: int, size: int, begin: int, end: int, stride: int) -> Cut:
-    from_edge, to_edge = _has(op, "begin", position), _has(op, "end", position)
-    if _has(op, "shrink_axis", position):
-        if stride < 1:
-            raise Declined("an axis that it drops has no positive stride")
-        return _single(size, 0 if from_edge else begin)
-    if op.options.get("offset"):
-        # The kernel sizes its output by the lengths alone, which agree with the rest only so.
-        is_simple = not (from_edge or to_edge or op.options.get("ellipsis_mask"))
-        if not (is_simple and 0 <= begin < begin + end <= fixed(size)[0]):
-            raise Declined("its lengths may not agree with its bounds")
-        end += begin
-    return Cut(size, None if from_edge else begin, None if to_edge else end, stride)
+def _ends(op: Op, begins: Dims, lengths: Dims) -> Dims:
+    """The kernel sizes its output by the lengths alone, so they must agree with the bounds."""
+    ends = tuple(begin + length for begin, length in zip(begins, lengths, strict=True))
+    axes = zip(begins, ends, fixed(*dims(operands(op, 1)[0])), strict=True)
+    masks = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask")
+    if any(map(op.options.get, masks)) or not all(0 <= a < b <= size for a, b, size in axes):
+        raise Declined("its lengths may not agree with its bounds")
+    return ends
 
 
 def _single(size: int, index: int) -> Cut:
     return Cut(size, index, index + 1 or None, is_dropped=True)
-
-
-def _box(op: Op) -> list[Cut]:
-    """The cuts of a SLICE."""
-    source, begin, lengths = operands(op, 3)
-    return [
-        Cut(size, first, None if length == -1 else first + length)
-        for size, first, length in zip(dims(source), ints_of(begin), ints_of(lengths), strict=True)
-    ]
-
-
-def _has(op: Op, mask: str, position: int) -> bool:
-    return bool(op.options.get(f"{mask}_mask", 0) >> position & 1)
 
 
 def _is_plain(op: Op, cuts: list[Cut]) -> bool:
@@ -136,4 +123,10 @@ def _is_plain(op: Op, cuts: list[Cut]) -> bool:
     if any(map(op.options.get, flags)) or begin.elements != len(cuts):
         return False
     needs_strides = source.is_resizable or any(cut.stride > 1 for cut in cuts)
-    return needs_strides and all(cut.stride > 0 and cut == cut.clamped() for cut in cuts)
+    if not needs_strides or any(cut.stride < 0 for cut in cuts):
+        return False
+    clamped = [cut.clamped() for cut in cuts]
+    return all(
+        (cut.begin or 0, cut.end, cut.stride) == (plain.begin or 0, plain.end, plain.stride)
+        for cut, plain in zip(cuts, clamped, strict=True)
+    )

@@ -38,9 +38,9 @@ def spectrum_to_matmul(op: Op, build: Builder) -> Tensor:
 
 
 def _transform(op: Op, build: Builder) -> Op:
-    before = build.producer(operands(op, 1)[0])
+    before = build.former_producer(operands(op, 1)[0])
     if before and before.type in ("RESHAPE", "SQUEEZE"):
-        before = build.producer(operands(before, 1)[0])
+        before = build.former_producer(operands(before, 1)[0])
     if not before or before.type != "RFFT2D":
         raise Declined("it follows no RFFT2D")
     return before

@@ -2,11 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands
 from tflite_tac.rewrites.cuts import sliced_along
 from tflite_tac.rewrites.dims import dims, fixed, merged, normal_axis
-from tflite_tac.rewrites.idioms import again, filled, grown, lowest_value, positions, with_size
+from tflite_tac.rewrites.idioms import (
+    again,
+    filled,
+    grown,
+    lowest_value,
+    positions,
+    take,
+    with_size,
+)
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import at_rank
 
@@ -17,6 +27,8 @@ def plain_cumsum(op: Op, build: Builder) -> Tensor:
     source, axes = operands(op, 2)
     (given,) = ints_of(axes)
     exclusive, reverse = op.options.get("exclusive"), op.options.get("reverse")
+    if dims(source)[normal_axis(given, source.rank)] == 1:
+        return filled(build, 0, source, dims(source)) if exclusive else source
     if source.rank >= 4 and given >= 0 and not (exclusive or reverse):
         raise Declined("it is such a CUMSUM already")
     values = at_rank(build, source, max(source.rank, 4))
@@ -25,7 +37,7 @@ def plain_cumsum(op: Op, build: Builder) -> Tensor:
         values = build.op("REVERSE_V2", [values, build.ints([axis])], shape)
     if exclusive:
         # Subtracting each value from the inclusive sum would lose the small ones before it.
-        values = sliced_along(build, _padded(build, values, axis, (1, 0)), axis, 0, -1)
+        values = _shifted(build, values, axis)
     values = build.op("CUMSUM", [values, build.ints(axis)], shape)
     if reverse:
         values = build.op("REVERSE_V2", [values, build.ints([axis])], shape)
@@ -40,8 +52,13 @@ def pad_top_k(op: Op, build: Builder) -> list[Tensor]:
     if not missing:
         raise Declined("its last axis is a multiple of 4")
     # Ties go to the lower index, so the padding is never chosen.
-    lowest = filled(build, lowest_value(source), source)
-    padded = _padded(build, source, source.rank - 1, (0, missing), lowest)
+    # It is made from the input: the GPU's PADV2 turns -inf into NaN, and no constant is resizable.
+    last = source.rank - 1
+    tail = take(build, source, np.zeros(missing, np.int32), last)
+    tail = build.op("MINIMUM", [tail, filled(build, lowest_value(source), source)], dims(tail))
+    padded = build.op(
+        "CONCATENATION", [source, tail], grown(dims(source), last, missing), axis=last
+    )
     outputs = [build.tensor(dims(output), output) for output in op.outputs]
     build.add(op.type, [padded, count], outputs)
     return outputs
@@ -101,11 +118,8 @@ def embedding_rows(op: Op, build: Builder) -> Tensor:
     return build.reshape(found, dims(op.outputs[0]))
 
 
-def _padded(
-    build: Builder, source: Tensor, axis: int, amounts: tuple[int, int], value: Tensor | None = None
-) -> Tensor:
-    paddings = build.ints([amounts if each == axis else (0, 0) for each in range(source.rank)])
-    shape = grown(dims(source), axis, sum(amounts))
-    if value is None:
-        return build.op("PAD", [source, paddings], shape)
-    return build.op("PADV2", [source, paddings, value], shape)
+def _shifted(build: Builder, source: Tensor, axis: int) -> Tensor:
+    """By one place along the axis, with a zero in front."""
+    paddings = build.ints([(each == axis, 0) for each in range(source.rank)])
+    padded = build.op("PAD", [source, paddings], grown(dims(source), axis, 1))
+    return sliced_along(build, padded, axis, 0, -1)
