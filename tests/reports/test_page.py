@@ -70,7 +70,7 @@ def test_plan_and_forecast_can_be_compared(show):
     page.get_by_role("button", name="Plan").first.click()
     expect(tanh).not_to_contain_text("GPU")
     page.get_by_role("button", name="Compare").click()
-    expect(tanh.locator("text")).to_have_text(["TANH", "#1 \u00b7 GPU P0", "CPU P1"])
+    expect(tanh.locator("text")).to_have_text(["1 TANH", "GPU P0", "CPU P1"])
 
 
 def test_selection_links_the_table_and_the_picture(show):

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from tflite_tac.graph import Model, Subgraph
 from tflite_tac.report.formats import FORMATS
 from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
 from tflite_tac.report.wording import cost, op_numbers, short
+from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 EMPTY = model_bytes(Model((Subgraph("", (), (), ()),)))
@@ -74,6 +76,27 @@ def test_refused_ops_stay_apart_from_stranded_ones():
     assert rows[1][-4:] == ["stranded", "by", "op", "2"]
 
 
+def test_float16_weights_on_the_cpu_are_accounted_for():
+    g = GraphBuilder()
+    x = g.op("TANH", [models.custom(g, g.input((1, 8)))])
+    weights = g.tensor((1, 8))
+    g.add("DEQUANTIZE", [g.constant([[1] * 8], "FLOAT16")], [weights])
+    report = tflite_tac.inspect(model_bytes(g.model(g.op("ADD", [x, weights]))))
+
+    assert report.forecast.cpu_ops == 2
+    assert "1 DEQUANTIZE op besides: float16 weights stay on the CPU" in words(report)
+    assert (
+        "float16"
+        in json.loads(report.render("model-explorer:reason"))["main"]["results"]["2"]["value"]
+    )
+
+
+def test_a_plan_that_loses_to_the_forecast_says_why():
+    report = tflite_tac.inspect(models.clean(), pin_type="CONV_2D=CPU")
+
+    assert "optimal among those that obey pins" in words(report)
+
+
 def test_hazards_of_one_kind_are_told_once():
     report = tflite_tac.inspect(models.wrong_pad())
     (hazard,) = report.hazards
@@ -119,7 +142,7 @@ def test_a_large_model_fits_one_screen():
 
     assert len(lines) <= 40
     assert max(map(len, lines)) <= 100
-    assert "  and 7 more, with 7 refused and" in "\n".join(lines)
+    assert "  and 7 more (ops: 7 refused," in "\n".join(lines)
 
 
 @pytest.mark.corpus

@@ -10,7 +10,6 @@ from typing import Any
 
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.gate.budgets import BUDGET_KEYS, budgets_from
-from tflite_tac.hardware.profile import built_in_names
 from tflite_tac.settings import Section, normal_key, read_text, read_toml
 
 PYPROJECT = "pyproject.toml"
@@ -131,8 +130,14 @@ def _value(section: Section, key: str) -> Any:
     if key == "jobs":
         return section.count(key)
     text = section.text(key)
-    is_built_in = key == "profile" and normal_key(text) in map(normal_key, built_in_names())
-    if key in ("profile", "baseline") and not is_built_in:
+    if key == "baseline" or (key == "profile" and not _is_built_in(text)):
         # From the file's folder, with either kind of slash, so that one file serves every system.
         return str(Path(section.file).parent / os.path.expanduser(text.replace("\\", "/")))
     return text
+
+
+def _is_built_in(profile: str) -> bool:
+    # The command line imports this module even for --help, which has no need of the hardware.
+    from tflite_tac.hardware.profile import built_in_names
+
+    return normal_key(profile) in map(normal_key, built_in_names())

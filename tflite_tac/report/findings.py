@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tflite_tac.report.model import BlockerReport, HazardReport, Report, RewriteReport
+from tflite_tac.report.reasons import HELD_WEIGHTS, held_weights
 from tflite_tac.report.wording import (
     cost,
     counted,
@@ -51,9 +52,11 @@ def _blockers(report: Report, limit: int) -> Findings:
     rest = ""
     if left:
         refused, stranded = sum(len(b.ops) for b in left), sum(b.stranded for b in left)
-        rest = f"and {len(left):,} more, with {refused:,} refused and {stranded:,} stranded ops"
+        rest = f"and {len(left):,} more (ops: {refused:,} refused, {stranded:,} stranded)"
         for flags, count in Counter(b.fixed_by for b in left if b.fixed_by).items():
             rest += f"; {flags} removes {count:,}"
+    if held := held_weights(report):
+        rest += f"{rest and '; '}{counted(len(held), 'DEQUANTIZE op')} besides: {HELD_WEIGHTS}"
     title = f"Blockers ({len(report.blockers):,}, largest gain first)" if shown[1:] else "Blockers"
     return Findings(title, [blocker_finding(report, blocker) for blocker in shown], rest)
 
@@ -125,10 +128,16 @@ def _rewrites(report: Report) -> Findings:
         groups.setdefault((rewrite.rule, rewrite.lossy), []).append(rewrite)
     headlines = [
         f"{rule}{' (LOSSY)' if lossy else ''}{f' x{len(group):,}' if len(group) > 1 else ''}: "
-        + located(report, [(each.subgraph, each.ops) for each in group])
+        + _rewritten(report, group)
         for (rule, lossy), group in groups.items()
     ]
     if report.rewrite_effect and not headlines:
         return Findings("Rewrites", [Finding("none improves this model", [], [])])
     title = "Rewrites (ops numbered as in the input)"
     return Findings(title, [Finding(headline, [], []) for headline in headlines])
+
+
+def _rewritten(report: Report, group: list[RewriteReport]) -> str:
+    if len(subgraphs := {each.subgraph for each in group}) > 1:
+        return f"in {len(subgraphs):,} subgraphs"
+    return located(report, [(each.subgraph, each.ops) for each in group])

@@ -108,7 +108,7 @@ def _findings(report: Report) -> Markup:
         rest = [tag("li", found.rest)] if found.rest else []
         parts += [tag("h2", found.title), tag("ul", *items, *rest, class_="findings")]
     nothing = [tag("h2", "Blockers and hazards"), tag("p", "None found.", class_="muted")]
-    return tag("section", tag("div", *(parts or nothing), tabindex=0), class_="filling")
+    return tag("section", tag("div", *(parts or nothing), tabindex=0, class_="lists"))
 
 
 def _cost_by_type(report: Report) -> Markup:

@@ -11,12 +11,16 @@ class Reason(NamedTuple):
     text: str
 
 
+HELD_WEIGHTS = "float16 weights stay on the CPU while any other op does"
+
 _NONE = Reason("", "")
 
 
 def op_reasons(report: Report) -> list[list[Reason]]:
     """By subgraph, then op. Empty for an op that gives no trouble."""
     reasons = [[_refusal(op) for op in subgraph.ops] for subgraph in report.subgraphs]
+    for subgraph, op in held_weights(report):
+        reasons[subgraph][op] = Reason("stranded", HELD_WEIGHTS)
     for blocker in report.blockers:
         stranded = Reason("stranded", f"stranded by {op_numbers(blocker.ops)}")
         for op in blocker.stranded_ops:
@@ -27,6 +31,19 @@ def op_reasons(report: Report) -> list[list[Reason]]:
             earlier = reasons[hazard.subgraph][op].text
             reasons[hazard.subgraph][op] = Reason("hazard", f"{earlier and f'{earlier}; '}{text}")
     return reasons
+
+
+def held_weights(report: Report) -> list[tuple[int, int]]:
+    """Subgraph and op of each accepted DEQUANTIZE that falls back, though no blocker strands it."""
+    blocked = sorted({blocker.subgraph for blocker in report.blockers})
+    stranded = {(each.subgraph, op) for each in report.blockers for op in each.stranded_ops}
+    return [
+        (subgraph, op.index)
+        for subgraph in blocked
+        for op in report.subgraphs[subgraph].ops
+        if op.constant and op.forecast == "CPU" and not op.refusals
+        if (subgraph, op.index) not in stranded
+    ]
 
 
 def _refusal(op: OpReport) -> Reason:

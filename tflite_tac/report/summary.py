@@ -9,6 +9,7 @@ from tflite_tac.report.wording import cost, counted, number, short, some
 
 # The costs are estimates, so a smaller difference names no winner.
 _EVEN = 1.1
+_SAME = 1.005
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ def totals(report: Report) -> Table:
         state.append("optimal")
     else:
         state.append(f"not proven optimal: within {number(plan.gap * 100)}%")
+    if plan.optimal and plan.cost > min(report.forecast.cost, report.cpu_only.cost) * _SAME:
+        state[-1] += " among those that obey pins and avoid hazards"
     return Table(
         ["Run", "Estimate", ""],
         "lrl",
@@ -104,7 +107,7 @@ def totals(report: Report) -> Table:
 
 def _against_cpu(report: Report, value: float) -> str:
     alone = report.cpu_only.cost
-    if not value or not alone or max(value, alone) < 1.005 * min(value, alone):
+    if not value or not alone or max(value, alone) < _SAME * min(value, alone):
         return ""
     worse = "slower" if _better(report) == "faster" else "dearer"
     word = _better(report) if value < alone else worse

@@ -4,7 +4,7 @@ import textwrap
 import unicodedata
 
 from tflite_tac.report import summary
-from tflite_tac.report.findings import Finding, Findings, findings
+from tflite_tac.report.findings import Finding, Findings, by_kind, findings
 from tflite_tac.report.model import Report
 from tflite_tac.report.summary import Table
 from tflite_tac.report.wording import subgraph_title
@@ -25,7 +25,9 @@ def render_text(report: Report, *, ops: bool) -> str:
         blocks.append(table_lines(summary.devices(report)))
     if signatures := summary.signatures(report, None if ops else _MAX_SIGNATURES):
         blocks.append(table_lines(signatures))
-    blocks += map(_list, findings(report, len(report.blockers) if ops else _MAX_BLOCKERS))
+    # Hazards are never left out, so blockers make room for them.
+    room = max(1, _MAX_BLOCKERS - len(by_kind(report.hazards)))
+    blocks += map(_list, findings(report, len(report.blockers) if ops else room))
     if effect := summary.rewrite_effect(report):
         blocks.append(table_lines(effect))
     blocks.append(wrapped(" ".join(summary.notes(report))))

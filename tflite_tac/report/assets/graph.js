@@ -115,10 +115,12 @@ function drawNode({ op, label, x, y }, zoom) {
 
 function nodeTexts(op, views) {
   const place = (view) => `${clipped(deviceOf(op, view).name, 7)} P${op.partition[view].number}`;
-  const right = views[1] ? place(views[1]) : costText(op.costs[op[views[0]]]);
+  const [title, left, right] = views[1]
+    ? [`${op.index} ${op.type}`, ...views.map(place)]
+    : [op.type, `#${op.index} \u00b7 ${place(views[0])}`, costText(op.costs[op[views[0]]])];
   const texts = [
-    svg("text", { class: "type", x: 8, y: 14 }, clipped(op.type, 18)),
-    svg("text", { x: 8, y: 28 }, `#${op.index} \u00b7 ${place(views[0])}`),
+    svg("text", { class: "type", x: 8, y: 14 }, clipped(title, 18)),
+    svg("text", { x: 8, y: 28 }, left),
     svg("text", { x: NODE.width - 10, y: 28, "text-anchor": "end" }, right),
   ];
   if (!views[1] && op.opens[views[0]]) {

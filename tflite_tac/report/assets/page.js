@@ -71,7 +71,7 @@ fill(byId("head"), COLUMNS.map((column) => {
   return html("div", { role: "columnheader", class: column.right ? "r" : "" }, button);
 }));
 fill(byId("subgraph"), data.subgraphs.map(({ name, ops }, number) => {
-  const option = html("option", { value: number }, `${number}: ${name} (${ops.length} ops)`);
+  const option = html("option", { value: number }, `${number}: ${name} (${ops.length} op${ops.length === 1 ? "" : "s"})`);
   option.disabled = !ops.length;
   return option;
 }));
