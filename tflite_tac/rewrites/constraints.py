@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.facts import has_side_effects, unknown_parts
+from tflite_tac.rewrites.inference.propagation import contradicted
 from tflite_tac.serde.options import table_for
 
 _RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
@@ -41,7 +42,13 @@ def is_pure(op: Op) -> bool:
     )
 
 
-def constraints(model: Model, index: int) -> Constraints:
+def constraints(model: Model) -> list[Constraints]:
+    """For each subgraph."""
+    misdeclared = contradicted(model)
+    return [_constraints(model, index, misdeclared) for index in range(len(model.subgraphs))]
+
+
+def _constraints(model: Model, index: int, misdeclared: set[Tensor]) -> Constraints:
     subgraph = model.subgraphs[index]
     every = set(range(len(subgraph.ops)))
     if not _is_single_assignment(subgraph):
@@ -60,7 +67,7 @@ def constraints(model: Model, index: int) -> Constraints:
             written.update(op.outputs)
         if not any(tensor in subgraph.readers or tensor in written for tensor in op.outputs):
             unread.add(position)
-    frozen = impure | unread | _with_doubtful_shapes(subgraph)
+    frozen = impure | unread | _with_doubtful_shapes(subgraph, misdeclared)
     return Constraints(frozen, impure | ordered | unread, written)
 
 
@@ -76,16 +83,18 @@ def _is_single_assignment(subgraph: Subgraph) -> bool:
     return not any(tensor.is_constant for tensor in subgraph.inputs)
 
 
-def _with_doubtful_shapes(subgraph: Subgraph) -> set[int]:
+def _with_doubtful_shapes(subgraph: Subgraph, misdeclared: set[Tensor]) -> set[int]:
     """Ops whose stored shapes may not be the real ones, and all that come after them.
 
     Some writers mark only a model's inputs as resizable, or leave inner shapes for the runtime
     to work out. A rule would freeze such a shape into a constant.
     """
-    doubtful: set[Tensor | None] = set()
+    doubtful: set[Tensor] = set()
     found = set()
     for position, op in enumerate(subgraph.ops):
-        if not doubtful.isdisjoint(op.inputs) or _hides_shape(op):
+        if not (
+            doubtful.isdisjoint(op.inputs) and misdeclared.isdisjoint(op.tensors)
+        ) or _hides_shape(op):
             found.add(position)
             doubtful.update(op.outputs)
     return found

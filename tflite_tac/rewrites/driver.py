@@ -9,7 +9,7 @@ from tflite_tac.rewrites.options import RewriteOptions
 from tflite_tac.rewrites.search import improve
 from tflite_tac.rewrites.selection import Selection, select_rules
 from tflite_tac.rewrites.static_shapes import with_static_shapes
-from tflite_tac.rewrites.sweep import Sweeper
+from tflite_tac.rewrites.sweep import sweepers_for
 
 STATIC_SHAPES = "static-shapes"
 
@@ -46,7 +46,7 @@ def rewrite(start: Candidate, options: RewriteOptions) -> Rewritten:
 def _force(start: Candidate, rules: Selection) -> tuple[Candidate, list[str]]:
     if not rules.forced.rules:
         return start, []
-    sweepers = [Sweeper(start.forecast, index, rules) for index in range(len(start.sources))]
+    sweepers = sweepers_for(start.forecast, rules)
     forced = start.after([sweeper.sweep((), forcing=True) for sweeper in sweepers])
     used = {step.rule for step in forced.steps}
     reasons = {name: why for each in sweepers for name, why in each.mender.declined.items()}

@@ -7,7 +7,7 @@ all, then take back each that the model is no worse without.
 from tflite_tac.placement.partitions import connected
 from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.selection import Selection
-from tflite_tac.rewrites.sweep import Sweeper
+from tflite_tac.rewrites.sweep import sweepers_for
 
 Site = tuple[int, int]
 """A subgraph, and an op's position in it."""
@@ -32,9 +32,8 @@ def improve(start: Candidate, rules: Selection) -> Candidate:
 class _Round:
     def __init__(self, start: Candidate, rules: Selection) -> None:
         self.start = start
-        count = len(start.forecast.tables)
-        self.sweepers = [Sweeper(start.forecast, index, rules) for index in range(count)]
-        self.spared: list[set[int]] = [set() for _ in range(count)]
+        self.sweepers = sweepers_for(start.forecast, rules)
+        self.spared: list[set[int]] = [set() for _ in self.sweepers]
         self.sweeps = [sweeper.sweep(()) for sweeper in self.sweepers]
         self.current = start.after(self.sweeps)
         ops = sum(len(swept.sources) for swept in self.sweeps)

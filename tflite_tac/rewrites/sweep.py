@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.limits import MAX_RANK
 from tflite_tac.placement.forecast import Forecast
-from tflite_tac.rewrites.constraints import constraints
+from tflite_tac.rewrites.constraints import Constraints, constraints
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.mender import GLUE, NO_TROUBLE, Mender, Outcome, trouble_of
 from tflite_tac.rewrites.proposal import Proposal, with_tensors
@@ -25,13 +25,20 @@ class Swept:
     """By old position."""
 
 
+def sweepers_for(forecast: Forecast, rules: Selection) -> list["Sweeper"]:
+    limits = constraints(forecast.model)
+    return [Sweeper(forecast, index, rules, each) for index, each in enumerate(limits)]
+
+
 class Sweeper:
     """Rules only ever give a tensor a new, equal definition, so any subset of them is sound."""
 
-    def __init__(self, forecast: Forecast, index: int, rules: Selection) -> None:
+    def __init__(
+        self, forecast: Forecast, index: int, rules: Selection, limits: Constraints
+    ) -> None:
         table = forecast.tables[index]
         self.subgraph = table.subgraph
-        self.limits = constraints(forecast.model, index)
+        self.limits = limits
         self.mender = Mender(self.subgraph.name, forecast.target, rules, self.limits)
         stopping = {op for _, p in forecast.problems if p.subgraph == index for op in p.ops}
         self.troubled: set[int] = set()
@@ -87,11 +94,10 @@ class Sweeper:
 
     def _belongs_in_front(self, position: int, op: Op) -> bool:
         """Refused glue on an input. Further down, it would strand the ops of the other inputs."""
-        source, *rest = op.present_inputs or [None]
         return (
             op.type in GLUE
-            and source in self._inputs
-            and all(tensor is not None and tensor.is_constant for tensor in rest)
+            and op.input(0) in self._inputs
+            and all(tensor.is_constant for tensor in op.present_inputs[1:])
             and position not in self.limits.anchored
             and self.mender.trouble(op, 0) != NO_TROUBLE
         )
