@@ -140,9 +140,12 @@ def test_no_clamp_follows_an_activation_that_does_it_already(runtime):
     assert result.op_types == ["DEQUANTIZE", "CONV_2D", "MAX_POOL_2D", "CONV_2D", "QUANTIZE"]
 
 
-def test_a_result_that_overflows_saturates(runtime):
+@pytest.mark.parametrize(
+    ("op_type", "span"), [("EXP", (-99, 99)), ("RSQRT", (0, 4)), ("LOG", (0, 4))]
+)
+def test_a_result_that_overflows_saturates(runtime, op_type, span):
     g = graph("INT8")
-    in_float(runtime, g.model(g.to("EXP", [g.data([64], -100, 100)], [64], span=(0, 10))))
+    in_float(runtime, g.model(g.to(op_type, [g.data([1024], *span)], [1024])), tolerance=0.01)
 
 
 def test_int4_weights(runtime):

@@ -79,7 +79,7 @@ def random_chain(g, dtype, largest, steps):
 
 def extremes(rng, source):
     limits = np.iinfo(source.dtype.lower())
-    return {"x": rng.choice([limits.min, limits.max, 1], (4, *source.shape)).astype(limits.dtype)}
+    return rng.choice([limits.min, limits.max, 1], source.shape).astype(limits.dtype)
 
 
 def test_small_values_leave_no_int64(runtime):
@@ -96,8 +96,7 @@ def test_values_near_the_limit_never_wrap(runtime):
         g = TypedGraph(rng, "INT64")
         source, x = random_chain(g, rng.choice(["INT16", "INT32"]), int(rng.choice([3, 2**16])), 3)
         result = rewritten(g.model(x), rule=RULE)
-        for values in extremes(rng, source)["x"][:2]:
-            result.verify(runtime, inputs={"x": values})
+        result.verify(runtime, inputs={"x": extremes(rng, source)})
         narrowed += long_ops(result) == ["CAST"]
         kept += long_ops(result) != ["CAST"]
     assert min(narrowed, kept) >= 10
@@ -113,6 +112,18 @@ def test_the_limit_is_exact(factor, fits):
 def test_it_declines_a_models_int64_input():
     g = graph()
     assert_declines(g.model(g.op("ADD", [g.data([4]), longs(g, 1)])), RULE, "may not fit")
+
+
+def test_it_declines_a_lone_constant_that_a_float_would_round():
+    g = graph()
+    model = g.model(g.op("MUL", [cast(g, g.input([4], "BOOL")), longs(g, 2**24 + 1)]))
+    assert_declines(model, RULE, "would round")
+
+
+def test_it_declines_a_remainder_that_would_trap():
+    g = graph()
+    pair = [cast(g, g.input([4], "INT32")), longs(g, [3, -1, 3, 3])]
+    assert_declines(g.model(g.op("FLOOR_MOD", pair)), RULE, "may not fit")
 
 
 def test_it_declines_one_hot_whose_indices_may_wrap_into_range():

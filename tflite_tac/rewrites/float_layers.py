@@ -55,8 +55,8 @@ def _as_conv(op: Op, build: Builder) -> Tensor:
 def _matmul_at_rank_4(op: Op, build: Builder) -> Tensor:
     left, right = operands(op, 2)
     shape = dims(op.outputs[0])
-    inputs = [at_rank(build, left, max(left.rank, 4)), right]
-    product = build.op(op.type, inputs, (1,) * (4 - len(shape)) + shape, **op.options)
+    product = build.tensor((1,) * (4 - len(shape)) + shape, left)
+    build.append(replace(op, inputs=(at_rank(build, left, 4), right), outputs=(product,)))
     return build.reshape(product, shape)
 
 

@@ -87,7 +87,9 @@ class IntegerBounds:
             axes = {axis % source.rank for axis in ints_of(operands(op, 2)[1])}
             return _product(self.of(source), (0, _most(dims(source)[axis] for axis in axes)))
         if op.type == "RANGE":
-            return _hull(map(self.of, operands(op, 2)))
+            # The kernel also takes the distance between the two ends.
+            start, limit = map(self.of, operands(op, 2))
+            return _hull([start, limit, _BINARY["SUB"](limit, start)])
         if op.type == "ONE_HOT":
             return _hull(map(self.of, operands(op, 4)[2:]))
         if op.type == "NEG":
@@ -120,13 +122,20 @@ def _quotient(left: Bounds, right: Bounds) -> Bounds:
     return _product(left, (-1, 1))
 
 
+def _remainder(left: Bounds, right: Bounds) -> Bounds:
+    if left[0] == -_MAX_SIZE - 1 and right[0] <= -1 <= right[1]:
+        # In 32 bits the processor would trap on the quotient, which overflows.
+        return _hull([_quotient(left, right), right])
+    return min(right[0] + 1, 0), max(right[1] - 1, 0)
+
+
 _BINARY: dict[str, Callable[[Bounds, Bounds], Bounds]] = {
     "ADD": lambda a, b: (a[0] + b[0], a[1] + b[1]),
     "SUB": lambda a, b: (a[0] - b[1], a[1] - b[0]),
     "MUL": _product,
     "DIV": _quotient,
     "FLOOR_DIV": _quotient,
-    "FLOOR_MOD": lambda _, b: (min(b[0] + 1, 0), max(b[1] - 1, 0)),
+    "FLOOR_MOD": _remainder,
     "MAXIMUM": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
     "MINIMUM": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
 }

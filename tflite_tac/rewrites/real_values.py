@@ -14,7 +14,7 @@ from tflite_tac.rewrites.rule import Declined
 
 Range = tuple[float, float]
 
-_ANY: Range = (-math.inf, math.inf)
+ANY_VALUE: Range = (-math.inf, math.inf)
 _ACTIVATION_RANGES: dict[int, Range] = {
     Activation.RELU6: (0, 6),
     Activation.RELU_N1_TO_1: (-1, 1),
@@ -84,7 +84,7 @@ def known_range(build: Builder, tensor: Tensor, budget: int = _MAX_LOOK_BACK) ->
     """Bounds of a float tensor that hold zero too, from at most `budget` of the ops before it."""
     op = build.producer(tensor) if budget > 0 else None
     if op is None:
-        return _ANY
+        return ANY_VALUE
     low, high = _own_range(op)
     if sources := _bounding_inputs(op):
         found = [known_range(build, source, (budget - 1) // len(sources)) for source in sources]
@@ -100,7 +100,7 @@ def _own_range(op: Op) -> Range:
     if limit is not None:
         return (limit, math.inf) if op.type == "MAXIMUM" else (-math.inf, limit)
     fused = op.options.get("fused_activation_function", 0)
-    return _ACTIVATION_RANGES.get(fused) or _OP_RANGES.get(op.type, _ANY)
+    return _ACTIVATION_RANGES.get(fused) or _OP_RANGES.get(op.type, ANY_VALUE)
 
 
 def _bounding_inputs(op: Op) -> list[Tensor]:

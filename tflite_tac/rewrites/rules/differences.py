@@ -32,4 +32,6 @@ def _plain_operands(op: Op) -> list[Tensor]:
     found = operands(op, 2)
     if found[0].dtype not in ("FLOAT32", "INT32", "INT64"):
         raise Declined(f"a result between the steps would be rounded to {found[0].dtype}")
+    if found[0].dtype != found[1].dtype:
+        raise Declined("its operands differ in type")
     return found

@@ -13,6 +13,7 @@ from tflite_tac.rewrites.float_layers import LAYERS, layer_in_float
 from tflite_tac.rewrites.movers import MOVERS, moved, with_moved
 from tflite_tac.rewrites.op_families import family
 from tflite_tac.rewrites.real_values import (
+    ANY_VALUE,
     Range,
     dequantized,
     known_range,
@@ -102,9 +103,13 @@ def _in_float(op: Op, build: Builder) -> list[Tensor]:
         results = [layer_in_float(op, build, _as_float)]
     else:
         inputs = [_as_float(build, t) if t and _is_quantized(t) else t for t in op.inputs]
+        if op.type in ("LOG", "RSQRT"):
+            # A quantized input is often exactly 0, where some float kernels give NaN.
+            tiny = build.constant(1e-30, "FLOAT32")
+            inputs = [build.op("MAXIMUM", [inputs[0], tiny], dims(op.outputs[0]))]
         build.append(replace(op, inputs=tuple(inputs), outputs=tuple(results)))
     if op.type in _UNBOUNDED:
-        results = [_clamped(build, results[0], op.outputs[0], known_range(build, results[0]))]
+        results = [_clamped(build, results[0], op.outputs[0], ANY_VALUE)]
     return [
         _as_quantized(build, result, output) if _is_quantized(output) else result
         for result, output in zip(results, op.outputs, strict=True)

@@ -73,8 +73,9 @@ def concatenation_at_rank_4(op: Op, build: Builder) -> Tensor:
     added = 4 - output.rank
     axis = normal_axis(op.options.get("axis", 0), output.rank) + added
     parts = [at_rank(build, part, 4) for part in operands(op, len(op.inputs))]
-    options = {**op.options, "axis": axis}
-    joined = build.op(op.type, parts, (1,) * added + dims(output), like=output, **options)
+    joined = build.tensor((1,) * added + dims(output), output)
+    activation = op.options.get("fused_activation_function", 0)
+    build.add(op.type, parts, [joined], axis=axis, fused_activation_function=activation)
     return build.reshape(joined, dims(output))
 
 

@@ -140,7 +140,10 @@ def _cast(build: Builder, tensor: Tensor, dtype: str) -> Tensor:
     if tensor.dtype == dtype:
         return tensor
     if tensor.is_constant and dtype == "INT32":
-        return build.constant(values_of(tensor).astype("i4"), dtype)
+        values = values_of(tensor).astype("i4")
+        if values.size == 1 and values.astype("f4").item() != values.item():
+            raise Declined("a GPU reads a lone constant as a float, which would round this one")
+        return build.constant(values, dtype)
     return build.op("CAST", [tensor], dims(tensor), dtype=dtype)
 
 
