@@ -202,6 +202,13 @@ def test_it_declines_floats_and_plain_integers():
     assert_declines(model, RULE, "no quantized tensor", allow_lossy=True)
 
 
+def test_it_declines_an_output_with_no_scale():
+    g = graph("INT8")
+    output = g.tensor([4], "INT8")
+    g.add("MAXIMUM", [g.data([4]), g.data([4])], [output])
+    assert_declines(g.model(output), RULE, "no scale", allow_lossy=True)
+
+
 def test_profile_tac_takes_a_quantized_network_to_the_gpu(runtime):
     result = rewritten(network(graph("INT8"), 16), rewrite=True, allow_lossy=True, profile="tac")
     assert result.report.forecast.cpu_ops == 0

@@ -209,7 +209,8 @@ def token_model():
     positions = g.op("ADD", [g.op("MUL", [mask, longs(g, np.arange(8))]), longs(g, [2])])
     parts = [embedding(g, ids), embedding(g, ids), embedding(g, positions)]
     total = g.op("MUL", [g.op("ADD", parts[:2]), parts[2]])
-    return g.model(g.to("ARG_MAX", [total, longs(g, [-1])], [8], output_type=INT64_CODE))
+    best = g.to("ARG_MAX", [total, longs(g, [-1])], [8], output_type=INT64_CODE)
+    return g.model(g.op("MUL", [best, mask]))
 
 
 def test_only_one_cast_for_each_int64_end_stays_on_the_cpu(runtime):

@@ -95,6 +95,8 @@ def _conversion_in_float(op: Op, build: Builder) -> Tensor:
 
 
 def _in_float(op: Op, build: Builder) -> list[Tensor]:
+    if any(tensor.dtype in _QUANTIZED and not tensor.is_quantized for tensor in op.tensors):
+        raise Declined("some of its short integers have no scale")
     results = [
         build.tensor(dims(output), output, "FLOAT32" if _is_quantized(output) else output.dtype)
         for output in op.outputs

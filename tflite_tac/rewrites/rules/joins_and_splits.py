@@ -4,7 +4,8 @@ from itertools import accumulate
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
-from tflite_tac.rewrites.dims import Dims, dims, fixed, normal_axis
+from tflite_tac.rewrites.dims import dims, fixed, normal_axis
+from tflite_tac.rewrites.idioms import with_size
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import at_rank
 
@@ -26,7 +27,7 @@ def pack_to_concatenation(op: Op, build: Builder) -> Tensor:
         # The new axis is the last, so there is no old one to join along.
         shape = (*shape, 1)
         parts = [build.reshape(part, shape) for part in parts]
-    joined = _with_size(shape, axis, shape[axis] * len(parts))
+    joined = with_size(shape, axis, shape[axis] * len(parts))
     return build.reshape(build.op("CONCATENATION", parts, joined, axis=axis), dims(output))
 
 
@@ -53,12 +54,12 @@ def split_to_slices(op: Op, build: Builder) -> list[Tensor]:
 
 
 def _piece(build: Builder, source: Tensor, axis: int, start: int, like: Tensor) -> Tensor:
-    shape = _with_size(dims(source), axis, like.shape[axis])
-    begin = build.ints(_with_size((0,) * source.rank, axis, start))
+    shape = with_size(dims(source), axis, like.shape[axis])
+    begin = build.ints(with_size((0,) * source.rank, axis, start))
     if not source.is_resizable:
         return build.op("SLICE", [source, begin, build.ints(shape)], shape, like=like)
     # The runtime would size a SLICE of a resizable tensor anew on each call, which stops a GPU.
-    end = build.ints(_with_size(source.shape, axis, start + shape[axis]))
+    end = build.ints(with_size(source.shape, axis, start + shape[axis]))
     to_the_end = sum(1 << other for other, size in enumerate(shape) if size < 0)
     inputs = [source, begin, end, build.ints([1] * source.rank)]
     return build.op("STRIDED_SLICE", inputs, shape, like=like, end_mask=to_the_end)
@@ -77,7 +78,3 @@ def concatenation_at_rank_4(op: Op, build: Builder) -> Tensor:
     activation = op.options.get("fused_activation_function", 0)
     build.add(op.type, parts, [joined], axis=axis, fused_activation_function=activation)
     return build.reshape(joined, dims(output))
-
-
-def _with_size(shape: Dims, axis: int, size: int) -> Dims:
-    return (*shape[:axis], size, *shape[axis + 1 :])
