@@ -232,13 +232,16 @@ def test_mean_to_average_pool(runtime, dtype):
         assert result.op_types.count("AVERAGE_POOL_2D") == 4
 
 
-@pytest.mark.parametrize(
-    ("axes", "span", "reason"),
-    [([1, 3], (), "axes 1 and 2"), ([1, 2], (-1, 1), "one quantization"), ([1, 2], (), "lossy")],
-)
-def test_mean_to_average_pool_declines(axes, span, reason):
+@pytest.mark.parametrize(("span", "reason"), [((-1, 1), "one quantization"), ((), "lossy")])
+def test_mean_to_average_pool_declines_quantized_tensors(span, reason):
     g = graph("INT8")
-    assert_declines(g.model(mean(g, axes, span)), "mean-to-average-pool", reason)
+    assert_declines(g.model(mean(g, [1, 2], span)), "mean-to-average-pool", reason)
+
+
+def test_mean_to_average_pool_declines_other_axes():
+    g = graph()
+    model = g.model(g.op("MEAN", [g.data([1, 2, 3, 4]), g.ints([1, 3])], [1, 3]))
+    assert_declines(model, "mean-to-average-pool", "axes 1 and 2")
 
 
 @pytest.mark.parametrize("dtype", ["INT8", "UINT8", "INT16"])
