@@ -54,7 +54,7 @@ class Stage:
         try:
             return self._loaded_for(inputs).run(inputs)
         except RuntimeFailure as failure:
-            if is_first and self._xnnpack and not self.gpu and failure.status != "hangs":
+            if is_first and self._xnnpack and not self.gpu and failure.status == "fails":
                 # XNNPACK fails on some dynamic shapes that the builtin kernels take.
                 self.close()
                 self._xnnpack = False
