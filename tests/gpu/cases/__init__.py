@@ -77,3 +77,8 @@ def small_graph(seed):
 def by_name(name):
     op, seed = name.split()
     return small_graph(seed) if op == "graph" else single_op(op, seed)
+
+
+def names(seed, each_op, graphs):
+    singles = [f"{op} {seed}-{number}" for number in range(each_op) for op in OPS]
+    return singles + [f"graph {seed}-{number}" for number in range(graphs)]

@@ -41,9 +41,12 @@ def densify(draw, op, x):
     rows = x.shape[0]
     columns = SparseDimension(0, np.arange(rows + 1, dtype="i4"), np.zeros(rows, "i4"))
     sparsity = Sparsity((0, 1), (), (SparseDimension(rows), columns))
-    data = memoryview(draw.array((rows,), FLOAT).tobytes())
-    sparse = Tensor("sparse", FLOAT, x.shape, data=data, sparsity=sparsity)
-    return draw.op("ADD", [x, *draw.op(op, [sparse])])
+    dtype = draw.pick([FLOAT, "FLOAT16"])
+    data = memoryview(draw.array((rows,), dtype).tobytes())
+    dense = draw.op(op, [Tensor("sparse", dtype, x.shape, data=data, sparsity=sparsity)])
+    if dtype != FLOAT:
+        dense = draw.op("DEQUANTIZE", dense, dtype=FLOAT, version=3)
+    return draw.op("ADD", [x, *dense])
 
 
 @maker("SHAPE", FLOAT, SOME_RANK[:-1])

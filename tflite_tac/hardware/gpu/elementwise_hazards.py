@@ -128,13 +128,13 @@ def quantized_int16(node: Node) -> str | None:
 
 @wrong_output("POW", "pow-negative-base", "multiply instead")
 def pow_negative_base(node: Node) -> str | None:
-    """The exponent is a constant whole number other than 0 and 1. The GPU's power is undefined
+    """The exponent is a constant whole number other than 2 and 3. The GPU's power is undefined
     for a negative base, so this is harmless if there is none."""
     exponent = node["right"].values() if node["right"].dtype in FLOATS else None
     if exponent is None or exponent.size > 1:
         return None
     value = float(exponent.flat[0])
-    if value.is_integer() and value not in (0, 1):
+    if value.is_integer() and value not in (2, 3):
         return f"the GPU can't raise a negative base to the power {value:g}"
     return None
 

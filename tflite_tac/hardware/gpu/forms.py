@@ -64,7 +64,7 @@ _TABLE = (
     (f"{POOLS} SPACE_TO_DEPTH", "input", 2, 2),
     ("CONV_2D DEPTHWISE_CONV_2D", "input weights bias?", 6, 6),
     ("TRANSPOSE_CONV", "output_shape weights input bias?", 3, 3),
-    ("FULLY_CONNECTED", "input weights bias?", 16, 9),
+    ("FULLY_CONNECTED", "input weights bias?", 17, 9),
     ("BATCH_MATMUL", "left right", ANY, ANY),
     ("LSTM", "input", 4, 4),
     ("CONCATENATION", "input", 6, 2),

@@ -10,7 +10,7 @@ _AS_MATRIX = "RESHAPE the input to rank 2 first"
 def implicit_flatten(node: Node) -> str | None:
     """The weights' width is not the input's last axis, or the input has rank 1."""
     weights, shape = node["weights"].shape, node["input"].shape
-    if weights[-1:] == bhwc(shape)[3:]:
+    if weights[-1:] == bhwc(shape)[3:] or node["input"].shape_signature[1:][-1:] == (-1,):
         return None
     return f"the GPU does not flatten input {list(shape)} for weights {list(weights)}"
 
@@ -71,6 +71,15 @@ def depthwise_multiplier(node: Node) -> str | None:
     multiplier = node.options.get("depth_multiplier", 1)
     if node["weights"].shape[1:3] == (1, 1) and multiplier > 1 < bhwc(node["input"].shape)[3]:
         return f"the GPU misorders 1x1 weights with depth_multiplier {multiplier}"
+    return None
+
+
+@fails_to_load("DEPTHWISE_CONV_2D", "depthwise-runtime-weights", "make the weights constant")
+def depthwise_runtime_weights(node: Node) -> str | None:
+    """Runtime weights have a `depth_multiplier` above 1."""
+    multiplier = node.options.get("depth_multiplier", 1)
+    if multiplier > 1 and not node["weights"].is_constant:
+        return f"runtime weights with depth_multiplier {multiplier} crash the accelerator"
     return None
 
 

@@ -107,7 +107,12 @@ def equal_batches(node: Node) -> str | None:
     left, right = node["left"], node["right"]
     if (right.is_constant and right.rank == 2) or max(left.rank, right.rank) > 4:
         return None
-    if right_aligned(left.shape)[:2] == right_aligned(right.shape)[:2]:
+    stored, declared = (
+        [right_aligned(shape)[:2] for shape in shapes]
+        for shapes in ((left.shape, right.shape), (left.shape_signature, right.shape_signature))
+    )
+    # The stored size of a resizable axis is a placeholder.
+    if all(a == b or -1 in (c, d) for a, b, c, d in zip(*stored, *declared, strict=False)):
         return None
     return f"it broadcasts the batch axes of {list(left.shape)} and {list(right.shape)}"
 

@@ -1,7 +1,9 @@
 """Rules for ops that move, cut or index data."""
 
+from itertools import zip_longest
+
 from tflite_tac.hardware.gpu.forms import PADS, REDUCTIONS
-from tflite_tac.hardware.gpu.node import Node
+from tflite_tac.hardware.gpu.node import Node, resizable_axes
 from tflite_tac.hardware.gpu.preparation import prepared
 from tflite_tac.hardware.gpu.rulebook import BOTH, CLASSIC, LITERT, requires
 
@@ -60,7 +62,10 @@ def bounds_give_output(node: Node) -> str | None:
         first = 0 if options.get("begin_mask", 0) >> axis & 1 else first + size * (first < 0)
         last = size if options.get("end_mask", 0) >> axis & 1 else last + size * (last < 0)
         sizes.append(-((first - last) // stride))
-    if tuple(sizes) == node.output.shape:
+    # The stored size of a resizable axis is only a placeholder.
+    unsure = resizable_axes(node["input"]) | resizable_axes(node.output)
+    pairs = enumerate(zip_longest(sizes, node.output.shape))
+    if all(found == wanted or axis in unsure for axis, (found, wanted) in pairs):
         return None
     return f"its bounds give shape {sizes} unclamped, and output has {list(node.output.shape)}"
 

@@ -106,6 +106,23 @@ def unreadable_ops(model: Model) -> Iterator[LoadProblem]:
             yield LoadProblem(hazard, index, tuple(ops), barred_ops=frozenset(ops))
 
 
+def returned_inputs(model: Model) -> Iterator[LoadProblem]:
+    """CompiledModel binds such a tensor to the output's buffer, on the CPU too."""
+    for index in sorted({0, *(signature.subgraph for signature in model.signatures)}):
+        subgraph = model.subgraphs[index]
+        outputs = set(subgraph.outputs)
+        for tensor in subgraph.inputs:
+            if tensor in outputs and (ops := subgraph.readers.get(tensor)):
+                hazard = Hazard(
+                    "returned-input",
+                    "wrong-output",
+                    f"input {tensor.name!r} is also an output, so CompiledModel reads it as zeros",
+                    "return a RESHAPE of it instead",
+                    SEEN,
+                )
+                yield LoadProblem(hazard, index, tuple(ops))
+
+
 def fused_composites(model: Model, taken: Sequence[Collection[int]]) -> Iterator[LoadProblem]:
     """Whether these load depends on how the app's copy of LiteRT was built, not on the model."""
     for index, subgraph in enumerate(model.subgraphs):

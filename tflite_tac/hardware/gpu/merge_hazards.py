@@ -7,7 +7,7 @@ from tflite_tac.hardware.gpu.partition import Partition
 from tflite_tac.hardware.gpu.rulebook import among_neighbours
 
 _LAYERS = "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED BATCH_MATMUL"
-_DROPPED = f"SLICE STRIDED_SLICE {RESIZES}"
+_SLICES = "SLICE STRIDED_SLICE"
 # How far a chain of ops is followed. Longer ones are not seen in converted models.
 _REACH = 6
 # A pad value that stands for minus infinity, even in float16.
@@ -146,14 +146,14 @@ def _is_never_negative(tensor: Tensor | None, partition: Partition) -> bool:
 
 
 def _unchanged_input(node: Node | None) -> Tensor | None:
-    """The input of an op that the GPU drops because it does nothing."""
-    if node is None or node.op.type not in _DROPPED.split() or node.output.is_quantized:
+    """The input of a slice that the GPU drops because it cuts nothing."""
+    if node is None or node.op.type not in _SLICES.split() or node.output.is_quantized:
         return None
     return node["input"] if node["input"].shape == node.output.shape else None
 
 
 @among_neighbours(
-    f"{_DROPPED} CONCATENATION", "dropped-copy", "wrong-output", "use RESHAPE instead"
+    f"{_SLICES} {RESIZES} CONCATENATION", "dropped-copy", "wrong-output", "use RESHAPE instead"
 )
 def dropped_copy(node: Node, partition: Partition) -> str | None:
     """The op does nothing, and both its input and its output leave the GPU. For a CONCATENATION,
@@ -168,7 +168,7 @@ def dropped_copy(node: Node, partition: Partition) -> str | None:
     return f"the GPU drops this {node.op.type}, which does nothing, and loses one of two results"
 
 
-@among_neighbours(_DROPPED, "dropped-copy", "load-failure", "use RESHAPE instead")
+@among_neighbours(_SLICES, "dropped-copy", "load-failure", "use RESHAPE instead")
 def dropped_copy_read_twice(node: Node, partition: Partition) -> str | None:
     """The op does nothing, and one op reads both its output and its input, or a second copy."""
     source = _unchanged_input(node)

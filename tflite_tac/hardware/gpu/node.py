@@ -90,3 +90,7 @@ def spread(shape: Shape, rank: int) -> Shape:
 def layout_axes(rank: int) -> Shape:
     """For each axis of a tensor, its position in BHWC."""
     return (0, *range(5 - rank, 4))[:rank]
+
+
+def resizable_axes(tensor: Tensor) -> set[int]:
+    return {axis for axis, size in enumerate(tensor.shape_signature) if size == -1}

@@ -22,6 +22,7 @@ from tflite_tac.hardware.gpu.load_checks import (
     dynamic_tensors,
     fused_composites,
     merged_ops,
+    returned_inputs,
     unreadable_ops,
     variable_tensors,
 )
@@ -86,6 +87,7 @@ class LitertGpuSupport(_GpuSupport):
             *dynamic_tensors(model, taken, SEEN),
             *fused_composites(model, taken),
             *merged_ops(model, taken),
+            *returned_inputs(model),
         ]
 
 

@@ -87,6 +87,7 @@ def _allowed_types(delegate: Delegate) -> dict[str, list[tuple[str, ...]]]:
     }
 
 
+BASE_TYPES = {delegate: [end.split() for end in rows[0][1:]] for delegate, rows in _TYPES.items()}
 ALLOWED_TYPES = {delegate: _allowed_types(delegate) for delegate in FORMS}
 """For each delegate and op, the types that runtime inputs and outputs may have."""
 

@@ -1,0 +1,69 @@
+"""Compare the forecast with LiteRT's GPU accelerator on thousands of seeded models.
+
+Run it from the repository's root, with a Vulkan driver: python -m scripts.sweep_accelerator
+It prints each difference under the case's name, which `--case NAME` runs again, and exits
+with 1 if fewer than 99% of the placements agree.
+"""
+
+import argparse
+import sys
+from collections import Counter
+
+from tests.gpu import cases
+from tests.gpu.differential import forecast, observe
+from tflite_tac.runtime import Runtime
+
+REQUIRED_AGREEMENT = 0.99
+
+
+def compare(names: list[str], cpu: Runtime, gpu: Runtime) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for name in names:
+        case = cases.by_name(name)
+        if (observed := observe(case, cpu, gpu)) is None:
+            counts["invalid"] += 1
+            continue
+        expected = forecast(case.model)
+        if not observed.same_placement(expected):
+            result = "placement differs"
+        elif observed.wrong is None:
+            result = "not compared"
+        elif observed.wrong:
+            result = "wrong, reported" if expected.wrong else "wrong, missed"
+        else:
+            result = "right, reported" if expected.wrong else "right"
+        counts[result] += 1
+        if result in ("placement differs", "wrong, missed", "right, reported") or len(names) == 1:
+            print(f"{name}: {result}\n  forecast {expected}\n  observed {observed}")
+            print(*(f"    {op} {op.options}" for op in case.model.subgraphs[0].ops), sep="\n")
+            sys.stdout.flush()
+    return counts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", default="sweep")
+    parser.add_argument("--each-op", type=int, default=14, help="cases for each op")
+    parser.add_argument("--graphs", type=int, default=500)
+    parser.add_argument("--case", metavar="NAME")
+    options = parser.parse_args()
+    names = (
+        [options.case]
+        if options.case
+        else cases.names(options.seed, options.each_op, options.graphs)
+    )
+    with Runtime() as cpu, Runtime() as gpu:
+        if gpu.adapter() is None:
+            sys.exit("LiteRT finds no GPU; point VK_ICD_FILENAMES at a Vulkan driver")
+        counts = compare(names, cpu, gpu)
+    valid = len(names) - counts["invalid"]
+    agreeing = valid - counts["placement differs"]
+    print(
+        f"\nplacement agrees on {agreeing} of {valid} valid cases ({agreeing / max(valid, 1):.2%})"
+    )
+    print(*(f"{count:6} {result}" for result, count in sorted(counts.items())), sep="\n")
+    return int(agreeing < REQUIRED_AGREEMENT * valid)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

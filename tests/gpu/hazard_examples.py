@@ -1,0 +1,236 @@
+"""For each hazard of ML Drift: a model that has it, and a close neighbour that does not."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tests.gpu.sketch import STRIDE_1, one, several
+from tflite_tac.graph import Padding, Quantization, SparseDimension, Sparsity, Tensor
+
+NONE, ONCE = [0, 0], [1, 1]
+POOL = {"filter_height": 2, "filter_width": 2, "padding": Padding.VALID, **STRIDE_1}
+STRIDE_2 = {"stride_h": 2, "stride_w": 2}
+
+
+def scaled_convolution(keep):
+    def build(s):
+        features = s("CONV_2D", ["f 1x3x3x4", "cf 4x3x3x4", "cf 4"], **STRIDE_1)
+        return [s("MUL", [features, "cf 4"]), *keep(s, features)]
+
+    return several(build)
+
+
+def padded_pool(before):
+    def build(s):
+        padded = s("PAD", [s(before, ["f 1x3x3x4"]), [NONE, ONCE, ONCE, NONE]], "1x5x5x4")
+        return [s("MAX_POOL_2D", [padded], "1x4x4x4", **POOL)]
+
+    return several(build)
+
+
+def copied_output(op, *operands):
+    return several(lambda s: [x := s("SIN", ["f 2x4"]), s(op, [x, *operands])])
+
+
+def sparse_weights(dtype):
+    def build(s):
+        columns = SparseDimension(0, np.arange(2, dtype="i4"), np.zeros(1, "i4"))
+        sparsity = Sparsity((0, 1), (), (SparseDimension(1), columns))
+        data = memoryview(np.array([3], dtype.lower()).tobytes())
+        dense = s("DENSIFY", [Tensor("w", dtype, (1, 4), data=data, sparsity=sparsity)])
+        if dtype == "FLOAT16":
+            dense = s("DEQUANTIZE", [dense], dtype="f", version=3)
+        return [s("ADD", ["f 1x4", dense])]
+
+    return several(build)
+
+
+def power(exponent):
+    return several(lambda s: [s("POW", ["f 2x4", s.draw.graph.constant(exponent)])])
+
+
+def lookup(table, shape="3x4", scales=0):
+    def build(s):
+        rows = s.tensor(table)
+        if scales:
+            rows = replace(rows, quantization=Quantization((0.5,) * scales, (0,) * scales))
+        return [s("EMBEDDING_LOOKUP", [s.fed([2, 0, 1]), rows], shape, "f")]
+
+    return several(build)
+
+
+def one_hot(indices, shape, on="cf"):
+    return several(lambda s: [s("ONE_HOT", [s.fed(indices), 4, on, "cf"], shape, axis=-1)])
+
+
+def update(shape, start):
+    return several(lambda s: [s("DYNAMIC_UPDATE_SLICE", ["f 4x5", f"f {shape}", s.fed(start)])])
+
+
+def top_k(size):
+    def build(s):
+        x = s.tensor(f"f 2x{size}")
+        outputs = [s.draw.like(x, (2, 2)), s.draw.like(x, (2, 2), "INT32")]
+        return s.draw.add("TOPK_V2", [x, s.tensor(2)], outputs, version=1)
+
+    return several(build)
+
+
+def lstm(cells):
+    def build(s):
+        operands = ["f 1x4", f"f 1x{cells}", f"cf {4 * cells}x{4 + cells}", f"cf {4 * cells}"]
+        inputs = [s.tensor(operand) for operand in (*operands, f"f 1x{cells}")]
+        outputs = [s.draw.like(inputs[0], (1, n)) for n in (cells, cells, 4 + cells, 4 * cells)]
+        options = {"kernel_type": 1, "fused_activation_function": 4, "version": 2}
+        return s.draw.add("LSTM", inputs, outputs, **options)[:1]
+
+    return several(build)
+
+
+def gram_matrix(copy):
+    return several(lambda s: [s("BATCH_MATMUL", [x := s.tensor("f 1x4x4"), copy(s, x)])])
+
+
+def dequantized(shape):
+    return several(
+        lambda s: [s("ADD", [f"f {shape}", s("DEQUANTIZE", [f"cq {shape}"], dtype="f")])]
+    )
+
+
+def pointwise(weights, shape, strides):
+    def build(s):
+        kernel = s.tensor(weights)
+        if kernel.quantization:
+            kernel = replace(kernel, quantization=Quantization((0.02,), (0,)))
+        return [s("CONV_2D", ["f 1x4x4x4", kernel, "cf 4"], shape, **strides)]
+
+    return several(build)
+
+
+def matrix_product(shape, **options):
+    def build(s):
+        weights = replace(s.tensor("cq 3x4"), quantization=Quantization((0.02,), (0,)))
+        return [s("FULLY_CONNECTED", ["f 2x5x4", weights], shape, **options)]
+
+    return several(build)
+
+
+def depthwise(weights):
+    operands = ["f 1x3x3x2", weights, "cf 4"]
+    return one("DEPTHWISE_CONV_2D", operands, "1x3x3x4", depth_multiplier=2, **STRIDE_1)
+
+
+def transpose_conv(activation):
+    operands = [[1, 3, 3, 4], "cf 4x3x3x4", "f 1x3x3x4"]
+    return one("TRANSPOSE_CONV", operands, fused_activation_function=activation, **STRIDE_1)
+
+
+EXAMPLES = {
+    "bitcast-resize": (
+        several(
+            lambda s: s.draw.add("BITCAST", [s.tensor("i 2x4")], [Tensor("y", "INT16", (2, 4, 2))])
+        ),
+        one("BITCAST", ["f 2x4"], dtype="i"),
+    ),
+    "cast-8-bit": (one("CAST", ["q 2x4"], dtype="f"), one("CAST", ["i 2x4"], dtype="f")),
+    "concatenate-nothing": (
+        one("CONCATENATION", ["f 1x4"], axis=1),
+        one("CONCATENATION", ["f 2x4"], axis=1),
+    ),
+    "constant-data": (one("CUMSUM", ["cf 2x4", 1]), one("CUMSUM", ["f 2x4", 1])),
+    "constant-layout": (one("SUB", ["f 5x6", "cf 5x6"]), one("SUB", ["f 1x5x6", "cf 5x6"])),
+    "constant-type": (one("MAXIMUM", ["s 1x4", "cs 1x4"]), one("MAXIMUM", ["q 1x4", "cq 1x4"])),
+    "cumsum-axis": (one("CUMSUM", ["f 3x5", -1]), one("CUMSUM", ["f 3x5", 1])),
+    "cumsum-options": (one("CUMSUM", ["f 3x5", 1], reverse=True), one("CUMSUM", ["f 3x5", 1])),
+    "depthwise-1x1-multiplier": (depthwise("cf 1x1x1x4"), depthwise("cf 1x3x3x4")),
+    "depthwise-runtime-weights": (depthwise("f 1x3x3x4"), depthwise("cf 1x3x3x4")),
+    "dequantize-constant": (dequantized("4x6"), dequantized("1x4x6")),
+    "dropped-copy": (copied_output("SLICE", [0, 0], [2, 4]), copied_output("RESHAPE", [2, 4])),
+    "embedding-rank": (lookup("cf 5x2x2", "3x2x2"), lookup("cf 5x4")),
+    "embedding-scale": (lookup("cq 5x4", scales=1), lookup("cq 5x4", scales=5)),
+    "empty-tensor": (one("ABS", ["f 2x0"]), one("ABS", ["f 2x1"])),
+    "float16-constant": (
+        one("SELECT_V2", ["b 2x4", "f 2x4", "cd 2x4"]),
+        one("SELECT_V2", ["b 2x4", "f 2x4", "cf 2x4"]),
+    ),
+    "fully-connected-flatten": (
+        one("FULLY_CONNECTED", ["f 1x2x4", "cf 3x8"], "1x3"),
+        one("FULLY_CONNECTED", ["f 1x2x4", "cf 3x4"], "2x3"),
+    ),
+    "fully-connected-rows": (matrix_product("10x3"), matrix_product("2x5x3", keep_num_dims=True)),
+    "gather-batch-dims": (
+        one("GATHER", ["f 2x5x3", [1, 0]], "2x3", axis=1, batch_dims=1),
+        one("GATHER", ["f 2x5x3", [1, 0]], "2x2x3", axis=1),
+    ),
+    "grouped-runtime-weights": (
+        one("CONV_2D", ["f 1x3x3x4", "f 4x3x3x2", "cf 4"], **STRIDE_1),
+        one("CONV_2D", ["f 1x3x3x4", "cf 4x3x3x2", "cf 4"], **STRIDE_1),
+    ),
+    "integer-activation": (
+        one("SUB", ["i 2x4", "i 2x4"], fused_activation_function=1),
+        one("SUB", ["f 2x4", "f 2x4"], fused_activation_function=1),
+    ),
+    "integer-constant-first": (one("SUB", ["ci 2x4", "i 2x4"]), one("ADD", ["ci 2x4", "i 2x4"])),
+    "low-rank-condition": (
+        one("SELECT_V2", ["b 6", "f 5x6", "f 5x6"]),
+        one("SELECT_V2", ["b 1x6", "f 5x6", "f 5x6"]),
+    ),
+    "low-rank-input": (
+        one("SUB", ["f 5x6", "cf 1x5x6"], "1x5x6"),
+        one("SUB", ["f 1x6", "cf 1x5x6"], "1x5x6"),
+    ),
+    "low-rank-integer-constant": (one("ADD", ["i 5x6", "ci 6"]), one("ADD", ["i 5x6", "ci 1x6"])),
+    "lstm-cells": (lstm(3), lstm(4)),
+    "merged-output": (
+        scaled_convolution(lambda s, features: [features]),
+        scaled_convolution(lambda s, features: [features, s("COS", [features])]),
+    ),
+    "merged-padding": (padded_pool("SIN"), padded_pool("RELU")),
+    "negative-permutation": (
+        one("TRANSPOSE", ["f 2x3", [-1, 0]], "3x2"),
+        one("TRANSPOSE", ["f 2x3", [1, 0]], "3x2"),
+    ),
+    "one-hot-form": (one_hot(2, "4"), one_hot([2], "1x4")),
+    "pad-batch": (
+        one("PAD", ["f 1x2x3x4", [ONCE, NONE, NONE, NONE]], "3x2x3x4"),
+        one("PAD", ["f 2x2x3x4", [ONCE, NONE, NONE, NONE]], "4x2x3x4"),
+    ),
+    "pad-integers": (
+        one("PAD", ["i 1x2x3x4", [NONE, ONCE, NONE, NONE]], "1x4x3x4"),
+        one("PAD", ["q 1x2x3x4", [NONE, ONCE, NONE, NONE]], "1x4x3x4"),
+    ),
+    "pad-rank-3": (
+        one("PAD", ["f 2x3x4", [NONE, ONCE, NONE]], "2x5x4"),
+        one("PAD", ["f 1x3x4", [NONE, ONCE, NONE]], "1x5x4"),
+    ),
+    "pow-negative-base": (power(4), power(3)),
+    "prelu-batch": (
+        one("PRELU", ["f 2x3x3x4", "cf 3x3x4"]),
+        one("PRELU", ["f 1x3x3x4", "cf 3x3x4"]),
+    ),
+    "quantized-int16": (one("MUL", ["s 2x4", "s 2x4"]), one("ADD", ["s 2x4", "s 2x4"])),
+    "quantized-mixed-rank": (one("ADD", ["q 2x4", "q 4"]), one("ADD", ["q 2x4", "q 1x4"])),
+    "quantized-pointwise-conv": (
+        pointwise("cq 4x1x1x4", "1x2x2x4", STRIDE_2),
+        pointwise("cq 4x3x3x4", "1x2x2x4", STRIDE_2),
+    ),
+    "repeated-input": (
+        gram_matrix(lambda s, x: x),
+        gram_matrix(lambda s, x: s("RESHAPE", [x, [1, 4, 4]])),
+    ),
+    "reverse-channels": (one("REVERSE_V2", ["f 2x6", [1]]), one("REVERSE_V2", ["f 2x8", [1]])),
+    "runtime-bias": (
+        one("FULLY_CONNECTED", ["f 2x4", "cf 4x4", "f 4"]),
+        one("FULLY_CONNECTED", ["f 2x4", "cf 4x4", "cf 4"]),
+    ),
+    "runtime-values": (one_hot([2], "1x4", on="f"), one_hot([2], "1x4")),
+    "runtime-weights-bias": (
+        one("FULLY_CONNECTED", ["f 2x4", "f 4x4", "cf 4"]),
+        one("FULLY_CONNECTED", ["f 2x4", "f 4x4", None]),
+    ),
+    "softmax-rank-1": (one("SOFTMAX", ["f 8"], beta=1.0), one("SOFTMAX", ["f 1x8"], beta=1.0)),
+    "sparse-float16-weights": (sparse_weights("FLOAT16"), sparse_weights("FLOAT32")),
+    "top-k-size": (top_k(6), top_k(8)),
+    "transpose-conv-activation": (transpose_conv(1), transpose_conv(0)),
+    "update-first-axis": (update("2x5", [1, 0]), update("4x2", [0, 1])),
+}

@@ -1,0 +1,29 @@
+"""A quick sample of what scripts/sweep_accelerator.py tries by the thousand."""
+
+import pytest
+
+from tests.gpu import cases
+from tests.gpu.differential import forecast, observe
+from tflite_tac.hardware.gpu.forms import FORMS, LLM_KERNELS
+
+_SAMPLE = cases.names("sample", each_op=1, graphs=24)
+_BATCHES = 8
+
+
+def test_the_generator_covers_every_op_of_both_delegates():
+    # The kernels for language models need attributes and caches that it does not build.
+    assert {*FORMS["litert"], *FORMS["classic"]} - set(cases.OPS) == set(LLM_KERNELS.split())
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("batch", range(_BATCHES))
+def test_the_forecast_agrees_with_the_accelerator(batch, runtime):
+    compared = 0
+    for name in _SAMPLE[batch::_BATCHES]:
+        case = cases.by_name(name)
+        if observed := observe(case, runtime, runtime):
+            expected = forecast(case.model)
+            assert observed.same_placement(expected), (name, observed, expected)
+            assert expected.wrong or not observed.wrong, f"{name}: a wrong output has no hazard"
+            compared += 1
+    assert compared > len(_SAMPLE) / _BATCHES / 2

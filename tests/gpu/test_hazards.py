@@ -1,0 +1,27 @@
+import pytest
+
+from tests.gpu.differential import forecast, observe
+from tests.gpu.hazard_examples import EXAMPLES
+from tflite_tac.hardware.gpu.rulebook import HAZARDS, NEIGHBOUR_HAZARDS
+
+
+def test_every_kind_has_an_example():
+    lists = [rules for (delegate, _), rules in HAZARDS.items() if delegate == "litert"]
+    kinds = {rule.kind for rules in (*lists, *NEIGHBOUR_HAZARDS.values()) for rule in rules}
+    assert kinds == set(EXAMPLES)
+
+
+@pytest.mark.parametrize("kind", EXAMPLES)
+def test_the_hazard_is_reported_and_its_neighbour_is_not(kind):
+    harmful, harmless = (forecast(case.model) for case in EXAMPLES[kind])
+    assert kind in harmful.remarks.split("; ")
+    assert (harmless.loads, harmless.wrong) == (True, False)
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("kind", EXAMPLES)
+def test_the_accelerator_shows_the_hazard_and_not_on_its_neighbour(kind, runtime):
+    for case in EXAMPLES[kind]:
+        expected, observed = forecast(case.model), observe(case, runtime, runtime)
+        assert observed.same_placement(expected), observed
+        assert observed.wrong == expected.wrong
