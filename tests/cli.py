@@ -4,7 +4,7 @@ import io
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
-from tflite_tac.cli import run
+from tflite_tac.cli import execute
 
 
 class Done(NamedTuple):
@@ -16,5 +16,5 @@ class Done(NamedTuple):
 def tac(*arguments):
     out, err = io.StringIO(), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err):
-        status = run([str(argument) for argument in arguments])
+        status = execute([str(argument) for argument in arguments])
     return Done(status, out.getvalue(), err.getvalue())

@@ -14,7 +14,7 @@ from tflite_tac.errors import TacError
 from tflite_tac.version import __version__
 
 # Each is a function of that name in the module of that name.
-COMMANDS = ("annotate", "inspect", "profiles")
+COMMANDS = ("annotate", "inspect", "check", "verify", "split", "run", "calibrate", "profiles")
 
 _BAD_INPUT = 2
 
@@ -48,7 +48,7 @@ def make_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
     return app
 
 
-def run(arguments: list[str]) -> int:
+def execute(arguments: list[str]) -> int:
     """Run one command, and return its exit status."""
     # Only the command in use is imported.
     app = make_app((arguments[0],) if arguments and arguments[0] in COMMANDS else COMMANDS)
@@ -70,9 +70,11 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     # As an exception, so that temporary files are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
     # Starting numpy's thread pool takes longer than annotating a small model.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A graph is many objects and no cycles, which the default setting scans again and again.
     gc.set_threshold(1_000_000)
-    sys.exit(run(sys.argv[1:]))
+    sys.exit(execute(sys.argv[1:]))

@@ -62,20 +62,16 @@ class _Program:
         count = allowed.sum(axis=1, keepdims=True)
         implied = allowed & (allowed.cumsum(axis=1) == 1) & (count <= 2)
         own = allowed & ~implied
-        self.choices = np.count_nonzero(own)
+        self.choices = int(np.count_nonzero(own))
         self.column = np.full(allowed.shape, -1)
         self.column[own] = np.arange(self.choices)
         self.column = np.where(implied, self.column.max(axis=1, keepdims=True), self.column)
         self.constant = implied.astype(float)
         self.sign = np.where(self.column >= 0, 1 - 2 * self.constant, 0.0)
 
-        costs = np.array([*problem.costs, [0.0] * allowed.shape[1]])
-        # Only the differences between an op's devices matter.
-        first = allowed.argmax(axis=1, keepdims=True)
-        usual = np.take_along_axis(costs, first, axis=1)
-        self.offset = float(usual.sum())
-        self.objective = [(costs - usual)[own]]
-        self.lateness = (np.arange(allowed.shape[1]) - first)[own]
+        self.offset, self.objective = 0.0, [np.zeros(self.choices)]
+        self._add_costs(np.arange(len(problem.costs)), np.array(problem.costs, float))
+        self.lateness = (np.arange(allowed.shape[1]) - allowed.argmax(axis=1, keepdims=True))[own]
 
         one_each = self.column[count[:, 0] > 2]
         ones = np.ones(len(one_each))
@@ -94,9 +90,22 @@ class _Program:
         flow = np.repeat(np.arange(len(readers)), [len(ops) for ops in readers])
         reader = np.array([op for ops in readers for op in ops])
         producer = np.array(producers)[flow]
-        for costs, there, away in ((uploads, reader, producer), (downloads, producer, reader)):
-            for device, cost in enumerate(np.array(costs).T):
+        upload, download = np.array(uploads, float), np.array(downloads, float)
+        # With one reader, down = up + x[producer] - x[reader], which needs no column or row.
+        alone = np.bincount(flow)[flow] == 1
+        for ops, direction in ((producer[alone], 1), (reader[alone], -1)):
+            self._add_costs(ops, direction * download[flow[alone]])
+        upload[flow[alone]] += download[flow[alone]]
+        download[flow[alone]] = 0
+        for costs, there, away in ((upload, reader, producer), (download, producer, reader)):
+            for device, cost in enumerate(costs.T):
                 self._add_moves(flow, cost, there, away, device)
+
+    def _add_costs(self, ops: NDArray[Any], costs: Floats) -> None:
+        """Charge each of these ops a cost by device."""
+        self.offset += float((costs * self.constant[ops]).sum())
+        is_open = self.column[ops] >= 0
+        np.add.at(self.objective[0], self.column[ops][is_open], (costs * self.sign[ops])[is_open])
 
     def _add_moves(
         self, flow: NDArray[Any], cost: Floats, there: NDArray[Any], away: NDArray[Any], device: int
@@ -125,6 +134,10 @@ class _Program:
         for option, value in {
             "output_flag": False,
             "threads": 1,
+            # The relaxation is small already, and presolving it costs more than it saves.
+            "presolve": "on" if integer else "off",
+            # Every coefficient is 1 or -1.
+            "simplex_scale_strategy": 0,
             "simplex_dual_edge_weight_strategy": _DEVEX_PRICING,
             "mip_rel_gap": 0.0,
             "mip_abs_gap": 0.0,

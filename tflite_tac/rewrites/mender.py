@@ -42,6 +42,8 @@ class Mender:
         self.producers: dict[Tensor, Op] = {}
         self.former_producers: dict[Tensor, Op] = {}
         self.troubles: dict[tuple[Op, int], Trouble] = {}
+        self.hazard_kinds: dict[Op, set[str]] = {}
+        """For the ops that the forecast blames along with their neighbours."""
         self.declined: dict[str, str] = {}
         """For each forced rule, the first reason that it gave."""
         self._proposals: dict[tuple[Op, str], Proposal] = {}
@@ -77,27 +79,31 @@ class Mender:
 
     def _mend(self, op: Op, path: tuple[Rule, ...], force: bool) -> Outcome | None:
         """The replacement that suits the earliest device, or None to keep the op."""
-        for device, rules in self.rules.by_device.items():
-            least, best = self.trouble(op, device), None
-            if least == NO_TROUBLE:
+        for device in self.rules.by_device:
+            trouble = self.trouble(op, device)
+            if trouble == NO_TROUBLE:
                 return None if path else self._cheaper(op, device, force)
-            for proposal in self._fitting(rules.for_type(op.type), op):
+            found = []
+            for proposal in self._fitting(self._rules_for(op, device), op):
                 outcome = self._follow(proposal, path, force)
-                left = self._total_trouble(outcome, device)
-                # Of two that leave equal trouble, an exact one beats a lossy one.
-                if left < least or (
-                    left == least and best and _is_lossy(best) > _is_lossy(outcome)
-                ):
-                    least, best = left, outcome
-                if best and least == NO_TROUBLE and not _is_lossy(best):
+                left, lossy = self._total_trouble(outcome, device), _is_lossy(outcome)
+                if left < trouble:
+                    found.append(((left, lossy, len(list(_read(outcome)))), outcome))
+                # Comparing every cure at every depth would take too long.
+                if path and left == NO_TROUBLE and not lossy:
                     break
-            if best:
-                return best
+            if found:
+                return min(found, key=lambda pair: pair[0])[1]
         return None
+
+    def _rules_for(self, op: Op, device: int) -> list[Rule]:
+        rules, kinds = self.rules.by_device[device].for_type(op.type), self.hazard_kinds.get(op, ())
+        specific = [rule for rule in rules if not rule.mends.isdisjoint(kinds)]
+        return specific or [rule for rule in rules if not rule.mends]
 
     def _cheaper(self, op: Op, device: int, force: bool) -> Outcome | None:
         cost = self.target.devices[device].cost
-        for proposal in self._fitting(self.rules.by_device[device].for_type(op.type), op):
+        for proposal in self._fitting(self._rules_for(op, device), op):
             outcome = self._follow(proposal, (), force)
             works = self._total_trouble(outcome, device) == NO_TROUBLE
             if works and sum(map(cost, outcome.ops)) < _CLEAR_GAIN * cost(op):

@@ -29,6 +29,8 @@ class Rule:
     """Always changes results. A rule that does so only for some types calls `Builder.lossy`."""
     tidy: bool
     """Only ever simplifies, so it is tried on every op and for every device."""
+    mends: frozenset[str] = frozenset()
+    """Hazards among neighbours, which no one op shows. Only it is tried there, and only there."""
 
 
 RULES: dict[str, Rule] = {}
@@ -36,7 +38,12 @@ RULES: dict[str, Rule] = {}
 
 
 def rule(
-    name: str, op_types: str | Iterable[str] = (), *, lossy: bool = False, tidy: bool = False
+    name: str,
+    op_types: str | Iterable[str] = (),
+    *,
+    lossy: bool = False,
+    tidy: bool = False,
+    mends: str = "",
 ) -> Callable[[Propose], Propose]:
     """Declare a rule. The first line of its docstring goes into the manual.
 
@@ -46,7 +53,7 @@ def rule(
 
     def declare(propose: Propose) -> Propose:
         types = op_types.split() if isinstance(op_types, str) else op_types
-        RULES[name] = Rule(name, frozenset(types), propose, lossy, tidy)
+        RULES[name] = Rule(name, frozenset(types), propose, lossy, tidy, frozenset(mends.split()))
         return propose
 
     return declare

@@ -40,12 +40,15 @@ class Sweeper:
         self.subgraph = table.subgraph
         self.limits = limits
         self.mender = Mender(self.subgraph.name, forecast.target, rules, self.limits)
-        stopping = {op for _, p in forecast.problems if p.subgraph == index for op in p.ops}
+        blamed = self.mender.hazard_kinds
+        for _, problem in forecast.problems:
+            for position in problem.ops if problem.subgraph == index else ():
+                blamed.setdefault(self.subgraph.ops[position], set()).add(problem.hazard.kind)
         self.troubled: set[int] = set()
         for device in rules.by_device:
             for position, verdict in enumerate(table.verdicts[device]):
                 op = self.subgraph.ops[position]
-                hazardous = bool(verdict.hazards) or position in stopping
+                hazardous = bool(verdict.hazards) or op in blamed
                 trouble = trouble_of(op, bool(verdict.refusals), hazardous)
                 self.mender.troubles[op, device] = trouble
                 if trouble != NO_TROUBLE:

@@ -1,7 +1,7 @@
 """What an app sees of a model: its entry points, and their inputs and outputs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tflite_tac.graph import Model, Tensor
 
@@ -54,7 +54,8 @@ def interface_changes(before: Model, after: Model, *, may_fix_shapes: bool) -> I
                 yield f"the {end}s{of} were {list(was)}, and are {list(now)}"
                 continue
             for name in was:
-                for change in _tensor_changes(was[name], now[name], may_fix_shapes):
+                wanted = _as_fixed(was[name], now[name], end) if may_fix_shapes else was[name]
+                for change in _tensor_changes(wanted, now[name]):
                     yield f"{end} {name!r}{of}: {change}"
             # Apps that use no signature go by the position in the subgraph.
             orders = [
@@ -74,10 +75,21 @@ def _names(tensors: Sequence[Tensor], named: dict[str, Tensor]) -> list[str]:
     return [names.get(tensor, tensor.name) for tensor in tensors]
 
 
-def _tensor_changes(was: Tensor, now: Tensor, may_fix_shapes: bool) -> Iterator[str]:
+def _as_fixed(was: Tensor, now: Tensor, end: str) -> Tensor:
+    """What --static-shapes may make of `was`. An output's stored sizes are often placeholders."""
+    if now.is_resizable or not was.is_resizable:
+        return was
+    declared = was.shape_signature or was.shape
+    fits = len(declared) == now.rank and all(
+        size in (-1, fixed) for size, fixed in zip(declared, now.shape, strict=True)
+    )
+    return replace(
+        was, shape=now.shape if fits and end == "output" else was.shape, shape_signature=()
+    )
+
+
+def _tensor_changes(was: Tensor, now: Tensor) -> Iterator[str]:
     shapes = [list(tensor.shape_signature or tensor.shape) for tensor in (was, now)]
-    if may_fix_shapes and not now.is_resizable:
-        shapes[0] = list(was.shape)
     for what, old, new in (
         ("tensor name", was.name, now.name),
         ("type", was.dtype, now.dtype),

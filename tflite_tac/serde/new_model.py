@@ -2,12 +2,11 @@
 
 import struct
 from collections.abc import Iterator
-from typing import Any
 
 from tflite_tac.errors import ModelError
-from tflite_tac.graph import Metadata, Model, Options, Signature, Subgraph, Tensor
+from tflite_tac.graph import Metadata, Model, Signature, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, encode, schema
-from tflite_tac.serde.options import layout, write_options
+from tflite_tac.serde.options import write_options
 from tflite_tac.serde.tables import Field, Ref, Writer
 
 Bytes = bytes | memoryview
@@ -119,7 +118,7 @@ class _ModelWriter:
                 op,
                 self.codes.setdefault(encode.op_code(op), len(self.codes)),
                 indices,
-                self._options(op.options),
+                write_options(writer, op.options),
             )
             for op in subgraph.ops
         ]
@@ -132,14 +131,6 @@ class _ModelWriter:
                 fields.name: subgraph.name or None,
             }
         )
-
-    def _options(self, options: Options) -> dict[Field, Any]:
-        fields = write_options(self.writer, options)
-        if options.table.lower().startswith("stablehlo"):
-            # LiteRT refuses these tables if a vector is left out, though it may be empty.
-            whole = {field: options[name] for name, field in layout(options.table).items()}
-            fields[schema.Operator.builtin_options_2] = self.writer.table(whole)
-        return fields
 
     def _signature(self, signature: Signature) -> Ref:
         fields, indices = schema.SignatureDef, self.indices[signature.subgraph]

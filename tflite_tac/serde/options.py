@@ -189,4 +189,8 @@ def write_options(writer: Writer, options: Options) -> dict[Field, Any]:
     if not options.table:
         return {}
     tag_field, table_field, tag = _TAGS[options.table]
-    return {tag_field: tag, table_field: writer.table(stored_fields(options))}
+    fields = stored_fields(options)
+    if table_field is schema.Operator.builtin_options_2:
+        # LiteRT refuses a StableHLO table that leaves a vector out, though it may be empty.
+        fields = {field: options[name] for name, field in layout(options.table).items()}
+    return {tag_field: tag, table_field: writer.table(fields)}

@@ -8,7 +8,7 @@ from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import rearranged, stored
 
 
-@rule("keep-apart", "ADD MUL PAD PADV2")
+@rule("keep-apart", "ADD MUL PAD PADV2", mends="merged-output merged-padding")
 def keep_apart(op: Op, build: Builder) -> Tensor:
     """A float ADD or MUL by a constant, or padding, is put so that no layer can absorb it."""
     (output,) = op.outputs

@@ -1,0 +1,72 @@
+"""Rewrite each model of a folder, and ask LiteRT's real GPU accelerator before and after.
+
+    python benchmarks/rewrite_corpus.py FOLDER
+
+It needs the extra `runtime` and a Vulkan driver; a software one will do. It prints a Markdown row
+for each model that has something to mend. Further flags are tried where `--rewrite` leaves work.
+"""
+
+import sys
+from pathlib import Path
+
+import tflite_tac
+from tflite_tac.commands.verify import verify_in
+from tflite_tac.runtime import Runtime, RuntimeFailure
+
+FURTHER = ["static_shapes", "allow_lossy"]
+
+
+def on_the_cpu(runtime: Runtime, model: bytes) -> str:
+    """The accelerator's own count of the ops that it leaves."""
+    try:
+        with runtime.load_gpu(model) as loaded:
+            return str(loaded.accelerator.cpu_ops)
+    except RuntimeFailure as failure:
+        return failure.status
+
+
+def outputs(runtime: Runtime, before: bytes, after: bytes) -> list[str]:
+    """The largest error against the original's CPU output, on the CPU and on the GPU."""
+    verification = verify_in(runtime, before, after, gpu=True)
+    cells = []
+    for backend in ("CPU", "GPU"):
+        found = [output for output in verification.outputs if output.backend == backend]
+        worst = max((output.error for output in found), default=None)
+        mark = "" if all(output.passed for output in found) else " (over)"
+        cells.append("-" if worst is None else f"{worst:.1g}{mark}")
+    return cells
+
+
+def rows(runtime: Runtime, path: Path) -> list[list[str]]:
+    before = path.read_bytes()
+    found, options, best = [], {}, None
+    for name in ["rewrite", *FURTHER]:
+        result = tflite_tac.annotate(before, **options, **{name: True})
+        effect = result.report.rewrite_effect
+        faults = (effect.after.loads is False, effect.after.hazards, effect.after.cpu_ops)
+        if not (result.report.rewrites or any(faults)):
+            break
+        if best is None or faults < best:
+            best, options[name], after = faults, True, result.to_bytes()
+            flags = "".join(f" `--{key.replace('_', '-')}`" for key in options if key in FURTHER)
+            counts = f"{on_the_cpu(runtime, before)} | {on_the_cpu(runtime, after)}"
+            hazards = f"{effect.before.hazards} | {effect.after.hazards}"
+            errors = outputs(runtime, before, after) if result.report.rewrites else ["", ""]
+            found.append([path.stem + flags, counts, hazards, *errors])
+    return found
+
+
+def main(folder: Path) -> None:
+    print("| Model | CPU ops before | after | Hazards before | after | CPU error | GPU error |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    with Runtime() as runtime:
+        for path in sorted(folder.glob("*.tflite")):
+            try:
+                for row in rows(runtime, path):
+                    print(f"| {' | '.join(row)} |", flush=True)
+            except tflite_tac.ModelError as error:
+                print(f"{path.name}: {error}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
