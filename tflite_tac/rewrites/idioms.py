@@ -8,17 +8,17 @@ from numpy.typing import NDArray
 
 from tflite_tac.graph import Activation, Op, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
-from tflite_tac.rewrites.builder import Builder, check_size, values_of
+from tflite_tac.rewrites.builder import Builder, operands, values_of
 from tflite_tac.rewrites.dims import Dims, dims, fixed
+from tflite_tac.rewrites.op_families import BROADCASTING, family
 from tflite_tac.rewrites.rule import Declined
 from tflite_tac.rewrites.weights import at_rank, rearranged, stored
 
-COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
-BINARY = (
-    "ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM POW SQUARED_DIFFERENCE ATAN2 RIGHT_SHIFT "
-    f"LOGICAL_AND LOGICAL_OR {COMPARISONS}"
-)
+COMPARISONS = family("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL")
+BINARY = BROADCASTING - {"ADD_N", "PRELU", "SELECT_V2"}
 
+# A constant that the file did not hold in any form is not worth more than this.
+_MAX_MADE_UP_BYTES = 16 * 2**20
 _CLAMPS = {Activation.RELU: (0,), Activation.RELU_N1_TO_1: (-1, 1), Activation.RELU6: (0, 6)}
 
 
@@ -35,6 +35,13 @@ def again(
     return build.op(op.type, inputs, shape, like=output, **{**op.options, **changed})
 
 
+def float_input(op: Op) -> Tensor:
+    (source,) = operands(op, 1)
+    if source.dtype != "FLOAT32" or op.outputs[0].dtype != "FLOAT32":
+        raise Declined(f"it works on {source.dtype}, not FLOAT32")
+    return source
+
+
 def with_size(shape: Dims, axis: int, size: int) -> Dims:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
@@ -46,8 +53,8 @@ def grown(shape: Dims, axis: int, amount: int) -> Dims:
 def filled(build: Builder, value: float, like: Tensor, shape: Sequence[int] = ()) -> Tensor:
     """A constant with the type and quantization of `like`, that stores `value` throughout."""
     shown = build.tensor(fixed(*shape), like)
-    check_size(shown.nbytes)
-    return build.constant(np.full(shape, value), like.dtype, like.quantization)
+    _check_made_up(shown.nbytes)
+    return build.constant(np.broadcast_to(value, shape), like.dtype, like.quantization)
 
 
 def lowest_value(tensor: Tensor) -> float:
@@ -65,7 +72,7 @@ def broadcast(build: Builder, source: Tensor, shape: Dims) -> Tensor:
         return source
     weights = stored(build, source)
     if weights.is_constant:
-        check_size(build.tensor(shape, weights).nbytes)
+        _check_made_up(build.tensor(shape, weights).nbytes)
         return rearranged(build, source, np.broadcast_to(values_of(weights), shape))
     multiples = build.ints([wanted // size for size, wanted in pairs])
     return build.op("TILE", [source, multiples], shape)
@@ -73,7 +80,7 @@ def broadcast(build: Builder, source: Tensor, shape: Dims) -> Tensor:
 
 def positions(size: int) -> NDArray[Any]:
     """Every index of an axis whose size is fixed."""
-    check_size(4 * fixed(size)[0])
+    _check_made_up(4 * fixed(size)[0])
     return np.arange(size, dtype=np.int32)
 
 
@@ -82,7 +89,7 @@ def take(build: Builder, table: Tensor, indices: NDArray[Any], axis: int) -> Ten
     size = dims(table)[axis]
     if indices.min() < 0 or indices.max() >= (size if size >= 0 else 2**31):
         raise Declined("an index is out of range")
-    if len(indices) == size and np.array_equal(indices, positions(size)):
+    if len(indices) == size and np.array_equal(indices, np.arange(size)):
         return table
     shape = with_size(dims(table), axis, len(indices))
     return build.op("GATHER", [table, build.ints(indices)], shape, axis=axis)
@@ -109,3 +116,8 @@ def activated(op: Op, build: Builder, source: Tensor) -> Tensor:
     for op_type, bound in zip(("MAXIMUM", "MINIMUM"), _CLAMPS[activation], strict=False):
         source = build.op(op_type, [source, filled(build, bound, source)], dims(source))
     return source
+
+
+def _check_made_up(nbytes: int) -> None:
+    if nbytes > _MAX_MADE_UP_BYTES:
+        raise Declined(f"it would add {nbytes:,} bytes; the limit is {_MAX_MADE_UP_BYTES:,}")

@@ -3,7 +3,7 @@
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
 from tflite_tac.rewrites.dims import dims, fixed, normal_axis
-from tflite_tac.rewrites.idioms import activated, again, broadcast, filled
+from tflite_tac.rewrites.idioms import activated, again, broadcast, filled, float_input
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import at_rank, reshaped, stored
 
@@ -24,9 +24,11 @@ def split_relu_0_to_1(op: Op, build: Builder) -> Tensor:
 
 @rule("unfuse-activation", "ADD SUB MUL DIV TRANSPOSE_CONV")
 def unfuse_activation(op: Op, build: Builder) -> Tensor:
-    """A fused activation becomes ops of its own."""
+    """The fused activation of TRANSPOSE_CONV or of INT32 arithmetic becomes ops of its own."""
     if not op.options.get("fused_activation_function"):
         raise Declined("it has no fused activation")
+    if op.type != "TRANSPOSE_CONV" and op.outputs[0].dtype != "INT32":
+        raise Declined("its arithmetic is not INT32")
     return activated(op, build, again(op, build, op.inputs, fused_activation_function=0))
 
 
@@ -43,7 +45,7 @@ def prelu_alpha_per_channel(op: Op, build: Builder) -> Tensor:
 @rule("expand-prelu", "PRELU")
 def expand_prelu(op: Op, build: Builder) -> Tensor:
     """A float PRELU becomes RELU(x) + alpha * MINIMUM(x, 0)."""
-    source, shape = _float_input(op), dims(op.outputs[0])
+    source, shape = float_input(op), dims(op.outputs[0])
     below = build.op("MINIMUM", [source, build.constant(0, "FLOAT32")], dims(source))
     scaled = build.op("MUL", [below, operands(op, 2)[1]], shape)
     return build.op("ADD", [build.op("RELU", [source], dims(source)), scaled], shape)
@@ -52,7 +54,7 @@ def expand_prelu(op: Op, build: Builder) -> Tensor:
 @rule("pow-to-products", "POW")
 def pow_to_products(op: Op, build: Builder) -> Tensor:
     """A float POW with a small whole exponent becomes MULs, and a DIV if it is negative."""
-    base, shape = _float_input(op), dims(op.outputs[0])
+    base, shape = float_input(op), dims(op.outputs[0])
     exponents = values_of(stored(build, operands(op, 2)[1]))
     power = float(exponents.flat[0])
     if exponents.size > 1 or not power.is_integer() or abs(power) > _MAX_POWER:
@@ -100,7 +102,7 @@ def softmax_at_rank_2(op: Op, build: Builder) -> Tensor:
 @rule("scale-before-softmax", "SOFTMAX")
 def scale_before_softmax(op: Op, build: Builder) -> Tensor:
     """The `beta` of a float SOFTMAX becomes a MUL."""
-    source, beta = _float_input(op), op.options.get("beta", 0.0)
+    source, beta = float_input(op), op.options.get("beta", 0.0)
     if beta == 1 or not beta > 0:
         raise Declined(f"beta is {beta:g}")
     # Scaling large values first would overflow, or round away their differences.
@@ -113,7 +115,7 @@ def scale_before_softmax(op: Op, build: Builder) -> Tensor:
 def expand_log_softmax(op: Op, build: Builder) -> Tensor:
     """A float LOG_SOFTMAX becomes reductions and elementwise ops."""
     # The LOG of a SOFTMAX would be shorter, but is -inf for every unlikely class.
-    shifted = _below_peak(build, _float_input(op))
+    shifted = _below_peak(build, float_input(op))
     total = _reduce_rows(build, "SUM", build.op("EXP", [shifted], dims(shifted)))
     return build.op("SUB", [shifted, build.op("LOG", [total], dims(total))], dims(shifted))
 
@@ -121,18 +123,11 @@ def expand_log_softmax(op: Op, build: Builder) -> Tensor:
 @rule("expand-l2-normalization", "L2_NORMALIZATION")
 def expand_l2_normalization(op: Op, build: Builder) -> Tensor:
     """A float L2_NORMALIZATION becomes SUM and elementwise ops."""
-    source = _float_input(op)
+    source = float_input(op)
     total = _reduce_rows(build, "SUM", build.op("SQUARE", [source], dims(source)))
     norm = build.op("SQRT", [total], dims(total))
     norm = build.op("MAXIMUM", [norm, build.constant(_LEAST_NORM, "FLOAT32")], dims(total))
     return build.op("DIV", [source, norm], dims(source))
-
-
-def _float_input(op: Op) -> Tensor:
-    (source,) = operands(op, 1)
-    if source.dtype != "FLOAT32" or op.outputs[0].dtype != "FLOAT32":
-        raise Declined(f"it works on {source.dtype}, not FLOAT32")
-    return source
 
 
 def _below_peak(build: Builder, source: Tensor) -> Tensor:

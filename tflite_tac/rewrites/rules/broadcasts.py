@@ -39,22 +39,25 @@ def match_operand_ranks(op: Op, build: Builder) -> Tensor:
 
 @rule("elementwise-at-rank-4", BINARY)
 def elementwise_at_rank_4(op: Op, build: Builder) -> Tensor:
-    """An elementwise op with two operands of rank 0 to 3 is done at rank 4."""
-    shape = dims(op.outputs[0])
+    """An elementwise op of rank 1 to 3 with a constant operand is done at rank 4."""
+    shape, given = dims(op.outputs[0]), operands(op, 2)
     if len(shape) >= 4:
         raise Declined(f"its rank is {len(shape)}")
-    inputs = [at_rank(build, tensor, 4) for tensor in operands(op, 2)]
+    if not any(tensor.elements > 1 and stored(build, tensor).is_constant for tensor in given):
+        raise Declined("no operand is a constant with several values")
+    inputs = [at_rank(build, tensor, 4) for tensor in given]
     return build.reshape(again(op, build, inputs, (1,) * (4 - len(shape)) + shape), shape)
 
 
-@rule("scalar-as-vector", UNARY | REDUCTIONS)
+@rule("scalar-as-vector", UNARY | REDUCTIONS | BINARY)
 def scalar_as_vector(op: Op, build: Builder) -> Tensor:
     """A reduction or an elementwise op with a scalar result gives it axes of size 1."""
-    (source,) = operands(op, 1)
     if op.outputs[0].rank:
         raise Declined("its result is no scalar")
-    rank = max(source.rank, 1)
-    inputs = [at_rank(build, source, rank), *op.inputs[1:]]
+    data = operands(op, 2 if op.type in BINARY else 1)
+    rank = max(data[0].rank, 1)
+    lifted = {tensor: at_rank(build, tensor, rank) for tensor in dict.fromkeys(data)}
+    inputs = [*(lifted[tensor] for tensor in data), *op.inputs[len(data) :]]
     options = {"keep_dims": True} if "keep_dims" in op.options else {}
     return build.reshape(again(op, build, inputs, (1,) * rank, **options), ())
 

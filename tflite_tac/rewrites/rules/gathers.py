@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands, values_of
 from tflite_tac.rewrites.dims import dims, fixed, merged, normal_axis
-from tflite_tac.rewrites.idioms import positions, take, to_int32, with_size
+from tflite_tac.rewrites.idioms import filled, positions, take, to_int32, with_size
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import reshaped
 
@@ -47,6 +47,25 @@ def gather_nd_to_gather(op: Op, build: Builder) -> Tensor:
     return build.reshape(found, dims(op.outputs[0]))
 
 
+@rule("scatter-nd-to-gather", "SCATTER_ND")
+def scatter_nd_to_gather(op: Op, build: Builder) -> Tensor:
+    """SCATTER_ND with distinct constant indices becomes GATHER from its updates and a zero row."""
+    indices, updates, shape = operands(op, 3)
+    if updates.is_quantized:
+        raise Declined("its updates are quantized")
+    sizes, depth = ints_of(shape), indices.shape[-1]
+    coordinates = _known(indices).reshape(-1, depth)
+    targets = np.ravel_multi_index(tuple(coordinates.T), sizes[:depth])
+    if len(np.unique(targets)) < len(targets):
+        raise Declined("it adds several updates into one place")
+    count, width = len(targets), math.prod(sizes[depth:])
+    sources = np.full_like(positions(math.prod(sizes[:depth])), count)
+    sources[targets] = np.arange(count)
+    parts = [build.reshape(updates, (count, width)), filled(build, 0, updates, (1, width))]
+    rows = build.op("CONCATENATION", parts, (count + 1, width))
+    return build.reshape(take(build, rows, sources, 0), sizes)
+
+
 @rule("embedding-lookup-to-gather", "EMBEDDING_LOOKUP")
 def embedding_lookup_to_gather(op: Op, build: Builder) -> Tensor:
     """EMBEDDING_LOOKUP that does not dequantize becomes GATHER."""
@@ -67,7 +86,7 @@ def reverse_to_gather(op: Op, build: Builder) -> Tensor:
 
 def _gather(build: Builder, table: Tensor, indices: Tensor, axis: int) -> Tensor:
     if indices.is_constant:
-        return take(build, table, values_of(indices), axis)
+        return take(build, table, _known(indices), axis)
     (count,) = dims(indices)
     return build.op("GATHER", [table, indices], with_size(dims(table), axis, count), axis=axis)
 
@@ -86,12 +105,19 @@ def _gather_batches(
     indices = build.reshape(indices, (1, batches, 1, count))
     if indices.is_constant:
         check_size(8 * starts.size * count)
-        _check_below(values_of(indices), size)
-        return take(build, rows, (values_of(indices) + starts).ravel(), 0)
+        _check_below(_known(indices), size)
+        return take(build, rows, (_known(indices) + starts).ravel(), 0)
     moved = build.op(
         "ADD", [to_int32(build, indices), build.ints(starts)], (1, batches, repeats, count)
     )
     return _gather(build, rows, build.reshape(moved, [merged(dims(moved))]), 0)
+
+
+def _known(indices: Tensor) -> NDArray[Any]:
+    values = values_of(indices)
+    if values.dtype.kind != "i":
+        raise Declined(f"its indices are {indices.dtype}")
+    return values
 
 
 def _check_below(indices: NDArray[Any], size: int) -> None:
@@ -102,8 +128,8 @@ def _check_below(indices: NDArray[Any], size: int) -> None:
 def _flat_indices(build: Builder, coordinates: Tensor, strides: list[int]) -> Tensor:
     count, depth = dims(coordinates)
     if coordinates.is_constant:
-        _check_below(values_of(coordinates), 2**31)
-        return build.constant(values_of(coordinates) @ np.array(strides, np.int64), "INT64")
+        _check_below(_known(coordinates), 2**31)
+        return build.constant(_known(coordinates) @ np.array(strides, np.int64), "INT64")
     coordinates = to_int32(build, coordinates)
     if depth == 1:
         return build.reshape(coordinates, [count])

@@ -9,7 +9,7 @@ from tflite_tac.rewrites.rule import Declined, rule
 _NARROW = ("BOOL", "INT8", "UINT8", "INT16", "UINT16")
 # Ops that only move, choose or compare values, and which of their inputs hold those.
 _DATA = {
-    **dict.fromkeys(f"{COMPARISONS} MAXIMUM MINIMUM CONCATENATION PACK".split(), slice(None)),
+    **dict.fromkeys([*COMPARISONS, "MAXIMUM", "MINIMUM", "CONCATENATION", "PACK"], slice(None)),
     **dict.fromkeys(("GATHER", "TILE", "STRIDED_SLICE"), slice(1)),
     **dict.fromkeys(("SELECT", "SELECT_V2"), slice(1, None)),
 }
@@ -25,7 +25,7 @@ def widen_to_int32(op: Op, build: Builder) -> Tensor:
     if op.options.get("fused_activation_function"):
         raise Declined("it has a fused activation")
     inputs[where] = [_cast(build, tensor, "INT32") for tensor in inputs[where]]
-    dtype = "BOOL" if op.type in COMPARISONS.split() else "INT32"
+    dtype = "BOOL" if op.type in COMPARISONS else "INT32"
     result = build.op(op.type, inputs, dims(output), dtype=dtype, **op.options)
     return _cast(build, result, output.dtype)
 

@@ -1,7 +1,7 @@
 """Ops that the GPU merges into a neighbour, or drops, and gets a wrong result for it."""
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, ints_of, operands, present, values_of
+from tflite_tac.rewrites.builder import Builder, operands, present, values_of
 from tflite_tac.rewrites.dims import dims, normal_axis
 from tflite_tac.rewrites.idioms import activated, again
 from tflite_tac.rewrites.rule import Declined, rule
@@ -11,18 +11,12 @@ from tflite_tac.rewrites.weights import rearranged, stored
 @rule("keep-apart", "ADD MUL PAD PADV2", mends="merged-output merged-padding")
 def keep_apart(op: Op, build: Builder) -> Tensor:
     """A float ADD or MUL by a constant, or padding, is put so that no layer can absorb it."""
-    (output,) = op.outputs
-    if output.dtype != "FLOAT32" or not 2 <= output.rank <= 4:
-        raise Declined("it is not FLOAT32 of rank 2 to 4")
+    if op.outputs[0].dtype != "FLOAT32":
+        raise Declined("it is not FLOAT32")
     if op.type in ("PAD", "PADV2"):
-        source, paddings = operands(op, 2)
-        if output.rank != 4 or paddings.dtype != "INT32" or any(ints_of(paddings)[:2]):
-            raise Declined("it is no padding of images")
         return _negated(build, _negated(build, again(op, build, op.inputs)))
     source, factor = sorted(operands(op, 2), key=lambda tensor: stored(build, tensor).is_constant)
     values = values_of(stored(build, factor))
-    if values.size != max(values.shape[-1:], default=1) or source.shape != output.shape:
-        raise Declined("its constant is not one value for each channel")
     if op.type == "ADD":
         inputs = [source, rearranged(build, factor, -values)]
         return build.op("SUB", inputs, dims(op.outputs[0]), **op.options)

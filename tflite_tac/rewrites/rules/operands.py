@@ -7,6 +7,7 @@ from tflite_tac.rewrites.builder import Builder, check_size, operands, present, 
 from tflite_tac.rewrites.cuts import sliced_along
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms import BINARY, again, filled, lowest_value
+from tflite_tac.rewrites.op_families import family
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import reshaped, stored
 
@@ -25,7 +26,7 @@ def add_n_to_adds(op: Op, build: Builder) -> Tensor:
 
 @rule(
     "separate-operands",
-    f"{BINARY} {_SELECTS} PACK BATCH_MATMUL FULLY_CONNECTED CONV_2D DYNAMIC_UPDATE_SLICE",
+    BINARY | family(f"{_SELECTS} PACK BATCH_MATMUL FULLY_CONNECTED CONV_2D DYNAMIC_UPDATE_SLICE"),
 )
 def separate_operands(op: Op, build: Builder) -> Tensor:
     """An op that reads one tensor twice reads a copy, or is removed if it changes nothing."""
@@ -110,9 +111,10 @@ def dequantize_at_rank_4(op: Op, build: Builder) -> Tensor:
 def _copy(build: Builder, source: Tensor) -> Tensor:
     """Not a RESHAPE, which would be tidied away."""
     shape = dims(source)
-    if source.dtype == "BOOL":
-        return build.op("LOGICAL_NOT", [build.op("LOGICAL_NOT", [source], shape)], shape)
-    if source.dtype in ("FLOAT32", "INT32", "INT64"):
+    # The CPU's MUL turns an infinity into the largest float.
+    if inverse := {"BOOL": "LOGICAL_NOT", "FLOAT32": "NEG"}.get(source.dtype):
+        return build.op(inverse, [build.op(inverse, [source], shape)], shape)
+    if source.dtype in ("INT32", "INT64"):
         return build.op("MUL", [source, filled(build, 1, source)], shape)
     if source.dtype in ("INT8", "UINT8", "INT16"):
         return build.op("MAXIMUM", [source, filled(build, lowest_value(source), source)], shape)

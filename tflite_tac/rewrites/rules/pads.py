@@ -3,7 +3,7 @@
 import numpy as np
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands, values_of
+from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms import again, filled, grown, positions, take, with_size
 from tflite_tac.rewrites.op_families import PADS
@@ -64,7 +64,6 @@ def mirror_pad_to_gather(op: Op, build: Builder) -> Tensor:
         indices = positions(dims(source)[axis])
         if max(amounts) >= len(indices) + repeats_edge:
             raise Declined("it pads by more than it can mirror")
-        check_size(3 * indices.nbytes)
         indices = np.pad(indices, amounts, "symmetric" if repeats_edge else "reflect")
         source = take(build, source, indices, axis)
     return source

@@ -44,6 +44,16 @@ def plain_cumsum(op: Op, build: Builder) -> Tensor:
     return build.reshape(values, dims(source)) if source.rank < 4 else values
 
 
+@rule("positive-permutation", "TRANSPOSE")
+def positive_permutation(op: Op, build: Builder) -> Tensor:
+    """The axes of a TRANSPOSE are counted from the front."""
+    source, order = operands(op, 2)
+    if min(ints_of(order)) >= 0:
+        raise Declined("no axis is negative")
+    positive = [normal_axis(axis, source.rank) for axis in ints_of(order)]
+    return again(op, build, [source, build.ints(positive)])
+
+
 @rule("pad-top-k", "TOPK_V2")
 def pad_top_k(op: Op, build: Builder) -> list[Tensor]:
     """The input of TOPK_V2 is padded to a multiple of 4 with the lowest value."""

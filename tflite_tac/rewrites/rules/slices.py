@@ -88,6 +88,27 @@ def slice_to_gather(op: Op, build: Builder) -> Tensor:
     return source
 
 
+@rule("index-to-gather", "STRIDED_SLICE")
+def index_to_gather(op: Op, build: Builder) -> Tensor:
+    """A STRIDED_SLICE that picks entries by run-time indices, as x[:, i] does, becomes GATHER."""
+    source, begin, _, strides = operands(op, 4)
+    options, named = op.options, (1 << len(ints_of(strides))) - 1
+    if begin.is_constant:
+        raise Declined("it begins at a constant position")
+    picked = options["shrink_axis_mask"] & named
+    whole = options["begin_mask"] & options["end_mask"] & named
+    is_simple = not (options["ellipsis_mask"] or options["new_axis_mask"] or options["offset"])
+    covered = picked | whole == named and not picked & options["begin_mask"]
+    if not is_simple or not covered or set(ints_of(strides)) != {1}:
+        raise Declined("it does more than pick entries of some axes and keep the others")
+    for axis in (axis for axis in range(strides.elements) if picked >> axis & 1):
+        index = build.op("GATHER", [begin, build.ints([axis])], [1])
+        # A negative index counts from the end.
+        index = build.op("FLOOR_MOD", [index, build.ints(fixed(dims(source)[axis]))], [1])
+        source = build.op("GATHER", [source, index], with_size(dims(source), axis, 1), axis=axis)
+    return build.reshape(source, dims(op.outputs[0]))
+
+
 def _cuts(op: Op) -> list[Cut]:
     """One for each axis of the input. New axes cut nothing, so they are left out."""
     source, *tensors = operands(op, 3 if op.type == "SLICE" else 4)

@@ -39,9 +39,11 @@ def _dense_values(tensor: Tensor) -> NDArray[Any]:
     check_size(tensor.nbytes)
     sizes, steps = _levels(tensor.shape, sparsity)
     available = len(tensor.data) // dtype.itemsize
+    # Each node of a level needs a stored value or segment, which bounds the work by the file.
+    lengths = [len(level.segments) for level in sparsity.dimensions if level.segments is not None]
     offsets: NDArray[Any] = np.zeros(1, np.int64)
     for level, size, step in zip(sparsity.dimensions, sizes, steps, strict=True):
-        offsets = _descend(offsets, level, size, step, tensor.elements)
+        offsets = _descend(offsets, level, size, step, max([available, *lengths]))
     if len(offsets) > available:
         raise Declined(f"{tensor.name!r} has fewer values than indices")
     dense = np.zeros(tensor.elements, dtype)
@@ -77,7 +79,7 @@ def _descend(
     """From the dense offsets of one level's nodes to those of their children."""
     if level.segments is None or level.indices is None:
         if level.size != size or len(offsets) * size > most:
-            raise Declined("a dense level does not fit the shape")
+            raise Declined("a dense level does not fit the shape, or the stored values")
         return np.ravel(offsets[:, None] + np.arange(size) * step)
     segments = level.segments[: len(offsets) + 1].astype(np.int64)
     counts = np.diff(segments)
