@@ -129,3 +129,46 @@ def test_a_damaged_baseline_is_an_error(change):
 
         with pytest.raises(tflite_tac.UsageError, match="neither a model nor a JSON report"):
             tflite_tac.check("clean.tflite", baseline="base.json")
+
+
+def test_a_large_signature_does_not_hide_a_small_ones_regression():
+    old = models.signatures(prefill=["conv"] * 200, decode=["conv"])
+    new = models.signatures(prefill=["conv"] * 200, decode=["conv"] * 2)
+
+    (failure,) = against(old, new).failures
+
+    assert failure.check == "baseline-cost"
+    assert "signature decode" in failure.message
+    assert failure.value == tflite_tac.inspect(new).signatures[1].costs.forecast
+    assert {each.subgraph for each in failure.responsible} == {1}
+
+
+@pytest.mark.parametrize(
+    ("baseline", "message"),
+    [("", "is empty"), ("nothing", "holds no model"), ("others", "has a namesake")],
+)
+def test_a_baseline_that_compares_nothing_is_an_error(baseline, message):
+    for folder in ("nothing", "others"):
+        Path(folder).mkdir()
+    for name in "ab":
+        Path("others", f"{name}.tflite").write_bytes(models.clean())
+
+    done = tac("check", "blocked.tflite", "--baseline", baseline)
+
+    assert done.status == 2
+    assert message in done.err
+
+
+def test_a_baseline_folder_prefers_a_model_to_the_json_beside_it():
+    Path("old").mkdir()
+    Path("old/blocked.json").write_text('{"labels": []}')
+    Path("old/blocked.tflite").write_bytes(models.clean())
+
+    assert "up from 0" in tac("check", "blocked.tflite", "--baseline", "old").out
+
+
+def test_a_folder_of_one_model_serves_it_under_a_new_name():
+    Path("old").mkdir()
+    Path("old/v1.tflite").write_bytes(models.clean())
+
+    assert "up from 0" in tac("check", "blocked.tflite", "--baseline", "old").out

@@ -13,7 +13,9 @@ import tflite_tac
 from tests import corpus
 from tests.cli import tac
 from tests.reports import models
-from tflite_tac.cli import run
+from tflite_tac.cli import execute
+from tflite_tac.gate.budgets import Budgets
+from tflite_tac.gate.judge import judge
 from tflite_tac.gate.result import Ops
 from tflite_tac.gate.workers import in_workers
 from tflite_tac.graph import Model
@@ -135,6 +137,7 @@ def test_a_load_that_depends_on_the_app_is_only_noted():
         ("--max-latency-ms nan", "--max-latency-ms must be a number"),
         ("--max-latency-ms 5 --profile tac", "needs a profile of times"),
         ("--tolerance lots", "--tolerance must be"),
+        ("--tolerance 1", "a percentage such as 5%"),
         ("--jobs 0", "--jobs must be"),
         ("--devices TPU", "unknown device"),
         ("--format xml", "unknown format"),
@@ -206,7 +209,7 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
 
-    assert run(["check", "."]) == 0
+    assert execute(["check", "."]) == 0
 
     assert "] 1/2" in terminal.getvalue()
     assert terminal.getvalue().endswith(" \r")
@@ -224,3 +227,82 @@ def test_conformer_fails_until_it_is_rewritten():
     assert "ops 34 to 36" in before.out
     assert tac("check", "good.tflite", "--max-cpu-ops", 0, "--baseline", "good.json").status == 0
     assert "newly on the CPU: ops 0 to 36, 42" in regressed.out
+
+
+def test_linked_folders_are_searched_but_not_in_circles(project):
+    for folder in ("nets", "store"):
+        Path(folder).mkdir()
+    Path("nets/clean.tflite").write_bytes(models.clean())
+    Path("store/blocked.tflite").write_bytes(models.blocked())
+    try:
+        for link, target in {"nets/linked": "store", "store/back": "nets", "nets/up": "."}.items():
+            Path(link).symlink_to(project / target, target_is_directory=True)
+    except OSError:
+        pytest.skip("this user can't make links")
+
+    result = tflite_tac.check("nets", max_cpu_ops=0)
+
+    assert [(Path(model.path).as_posix(), model.status) for model in result.models] == [
+        ("nets/clean.tflite", "passed"),
+        ("nets/linked/blocked.tflite", "failed"),
+    ]
+
+
+def test_an_iterator_is_refused_since_only_the_first_model_would_see_it():
+    with pytest.raises(tflite_tac.UsageError, match="must be a list"):
+        tflite_tac.check(".", allow_fallback=iter(["ADD"]))
+
+
+def test_waiving_wrong_output_does_not_waive_a_load_failure_of_the_same_kind():
+    report = tflite_tac.inspect(models.wrong_pad())
+    hazards = [*report.hazards, replace(report.hazards[0], effect="load-failure")]
+
+    model = judge("m", replace(report, hazards=hazards), Budgets(waive=frozenset(["hazard"])), None)
+
+    assert [failure.check for failure in model.failures] == ["load-failure"]
+
+
+@pytest.mark.parametrize("form", ["json", "markdown", "junit", "html"])
+def test_warnings_show_where_the_verdict_is_read(form):
+    result = tflite_tac.check("clean.tflite", tolerance="5%")
+
+    assert "tolerance does nothing without a baseline" in result.render(form)
+
+
+def test_a_latency_budget_tells_what_the_estimate_leaves_out():
+    report = replace(tflite_tac.inspect(models.clean()), notes=["Loop bodies are counted once."])
+
+    assert judge("m", report, Budgets(max_latency_ms=1e6), None).notes == report.notes
+    assert judge("m", report, Budgets(), None).notes == []
+
+
+def test_a_failure_accounts_for_float16_weights():
+    (model,) = tflite_tac.check(models.float16_weights(), allow_fallback="Mystery").models
+
+    assert "float16 weights stay on the CPU" in model.failures[0].details[0]
+
+
+def test_advice_names_the_command_that_takes_the_flag():
+    demo = Path(__file__).parents[2] / "examples" / "demo.tflite"
+
+    (failure,) = tflite_tac.check(demo, max_cpu_ops=0).models[0].failures
+
+    assert failure.details[1].endswith("; annotate --rewrite removes it")
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "start"),
+    [
+        ("check", "a.XML", "<?xml"),
+        ("check", "a.json", "{"),
+        ("check", "a.txt", "PASS"),
+        ("inspect", "a.html", "<!doctype"),
+        ("inspect", "a.md", "### "),
+    ],
+)
+def test_the_outputs_suffix_picks_the_form_unless_a_flag_does(command, name, start):
+    tac(command, "clean.tflite", "-o", name)
+    assert Path(name).read_text().startswith(start)
+
+    tac(command, "clean.tflite", "-o", name, "--format", "markdown")
+    assert Path(name).read_text().startswith("### ")

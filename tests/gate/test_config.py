@@ -28,7 +28,9 @@ def test_a_flag_beats_a_model_table_which_beats_the_top():
     assert 'models."block*" matches none' in done.err
 
 
-@pytest.mark.parametrize("pattern", ["M", "m.TFLITE", "nets/*", r".\nets\v[2]\m.tflite", "*/m.*"])
+@pytest.mark.parametrize(
+    "pattern", ["M", "m.TFLITE", "nets/*", "nets/", r".\nets\v[2]\m.tflite", "*/m.*"]
+)
 def test_patterns_and_paths_start_at_the_files_folder(pattern, monkeypatch):
     Path("nets/v[2]").mkdir(parents=True)
     shutil.copy("blocked.tflite", "nets/v[2]/m.tflite")
@@ -62,6 +64,7 @@ def test_files_from_windows_in_any_letter_case(header, encoding):
         ("models = ['a']", "one table for each pattern"),
         ("max-cpu-ops = true", "pyproject.toml: tool.tflite-tac.max-cpu-ops must be a whole"),
         ("waive = [1]", "waive must be a list of names"),
+        ("baseline = ''", "baseline is empty"),
         ("devices = 3", "devices must be a list of strings"),
         ("max-cpu-ops = ", "not valid TOML"),
     ],
@@ -106,3 +109,54 @@ def test_only_annotate_rewrites_because_of_a_setting():
     assert not report("inspect", DEMO)["rewrites"]
     assert report("annotate", DEMO, "-o", "out.tflite")["rewrites"]
     assert tac("check", "out.tflite").status == 0
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "tflite-tac",
+        "tools.tflite-tac",
+        "tool.tflitetac",
+        "tool.tflite.tac",
+        "tool.tflite-tac]\n[tflite-tac.models.blocked",
+    ],
+)
+def test_budgets_under_a_misspelled_heading_are_an_error(heading):
+    Path("pyproject.toml").write_text(f"[{heading}]\nmax-cpu-ops = 0")
+
+    done = tac("check", "blocked.tflite")
+
+    assert done.status == 2
+    assert "did you mean [tool.tflite-tac]?" in done.err
+
+
+def test_other_tables_may_bear_our_name():
+    Path("pyproject.toml").write_text(
+        '[tool.uv.sources.tflite-tac]\n[tool.tflite-tac-extras]\n[tool."tflite-tac"]\nmax-cpu-ops=0'
+    )
+
+    done = tac("check", "blocked.tflite")
+
+    assert (done.status, done.err) == (1, "using settings from pyproject.toml\n")
+
+
+def test_keys_above_our_table_are_not_dropped():
+    Path("gate.toml").write_text("max-cpu-ops = 0\n[tool.tflite-tac.models.clean]\nwaive = []")
+
+    done = tac("check", "blocked.tflite", "--config", "gate.toml")
+
+    assert done.status == 2
+    assert "max-cpu-ops stands outside [tool.tflite-tac]" in done.err
+
+
+def test_an_empty_list_of_allowed_types_allows_none():
+    configure("allow-fallback = []")
+
+    assert [tac("check", name).status for name in ("clean.tflite", "blocked.tflite")] == [0, 1]
+
+
+def test_a_pattern_does_not_match_the_folders_above_the_project(project):
+    for pattern, status in ((f"*{project.name}*", 1), ("**/blocked.*", 0), (project / "b*", 0)):
+        configure(f"max-cpu-ops = 0\n[tool.tflite-tac.models.'{pattern}']\nmax-cpu-ops = 9")
+
+        assert tac("check", "blocked.tflite").status == status

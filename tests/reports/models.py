@@ -62,6 +62,15 @@ def blocked():
     return chain("conv", "TANH", "custom", "conv", "conv", "ABS")
 
 
+def float16_weights():
+    """The refused op 0 keeps op 2, their DEQUANTIZE, on the CPU."""
+    g = GraphBuilder()
+    x = g.op("TANH", [custom(g, g.input((1, 8)))])
+    weights = g.tensor((1, 8))
+    g.add("DEQUANTIZE", [g.constant([[1] * 8], "FLOAT16")], [weights])
+    return model_bytes(g.model(g.op("ADD", [x, weights])))
+
+
 def wrong_pad():
     g = GraphBuilder()
     paddings = g.ints([[0, 0], [1, 1], [0, 0]])

@@ -93,6 +93,8 @@ def test_search_and_sort(show):
     expect(column(page, 1)).to_have_text(["3", "4"])
     expect(page.locator("#graph .node.dim")).to_have_count(4)
     expect_selected(page, "3")
+    page.fill("#search", "gpu")
+    expect(column(page, 1)).to_have_text(["3", "4", "5"])
     page.fill("#search", "no such op")
     expect(page.locator("#count")).to_have_text("0 of 6 match")
     page.click("[data-type=TANH]")

@@ -11,7 +11,6 @@ from tflite_tac.graph import Model, Subgraph
 from tflite_tac.report.formats import FORMATS
 from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
 from tflite_tac.report.wording import cost, op_numbers, short
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 EMPTY = model_bytes(Model((Subgraph("", (), (), ()),)))
@@ -77,11 +76,7 @@ def test_refused_ops_stay_apart_from_stranded_ones():
 
 
 def test_float16_weights_on_the_cpu_are_accounted_for():
-    g = GraphBuilder()
-    x = g.op("TANH", [models.custom(g, g.input((1, 8)))])
-    weights = g.tensor((1, 8))
-    g.add("DEQUANTIZE", [g.constant([[1] * 8], "FLOAT16")], [weights])
-    report = tflite_tac.inspect(model_bytes(g.model(g.op("ADD", [x, weights]))))
+    report = tflite_tac.inspect(models.float16_weights())
 
     assert report.forecast.cpu_ops == 2
     assert "1 DEQUANTIZE op besides: float16 weights stay on the CPU" in words(report)
@@ -104,6 +99,14 @@ def test_hazards_of_one_kind_are_told_once():
 
     assert f"{hazard.kind} at ops 0 to 499: wrong output on the GPU" in text
     assert text.count(f"way out: {hazard.way_out}") == text.count(hazard.evidence) == 1
+
+
+def test_blockers_are_counted_even_if_hazards_leave_room_for_one():
+    report = tflite_tac.inspect(models.residual(600))
+    (hazard,) = tflite_tac.inspect(models.wrong_pad()).hazards
+    text = words(replace(report, hazards=[hazard, replace(hazard, kind="other")]))
+
+    assert "Blockers (3, largest gain first)" in text
 
 
 def test_rewrites_are_grouped_and_lossy_ones_marked():
@@ -163,4 +166,5 @@ def test_wording():
     ]
     assert op_numbers([36, 34, 35, 35, 1, 2]) == "ops 1, 2, 34 to 36"
     assert op_numbers(range(0, 20, 2)) == "ops 0, 2, 4, 6 and 6 more"
+    assert op_numbers(range(0, 10, 2)) == "ops 0, 2, 4, 6, 8"
     assert short("a" * 50 + "z", 12) == "aaa...aaaaaz"

@@ -9,7 +9,12 @@ import typer
 
 import tflite_tac
 from tflite_tac.cli import console
-from tflite_tac.cli.options import ConfigOption, refuse_to_overwrite, with_placement_options
+from tflite_tac.cli.options import (
+    ConfigOption,
+    format_by_suffix,
+    refuse_to_overwrite,
+    with_placement_options,
+)
 from tflite_tac.files import write_file
 from tflite_tac.gate.config import find_config, read_config
 from tflite_tac.gate.formats import FORMATS
@@ -66,7 +71,8 @@ def check(
     Exit status: 0 if all pass, 1 if any fails, 2 if any is unreadable.
     """
     config = config or find_config()
-    format = checked_format(format or read_config(config).values.get("format", "text"), FORMATS)
+    usual = read_config(config).values.get("format", "text")
+    format = checked_format(format or format_by_suffix(output) or usual, FORMATS)
     if output is not None:
         refuse_to_overwrite(output)
     with _progress_bar() as progress:
@@ -84,6 +90,8 @@ def check(
             progress=progress,
             **planning,
         )
+    if config:
+        console.note(f"using settings from {config}")
     console.warn(result.warnings)
     errors = [model.error for model in result.models if model.status == "error"]
     for error in errors:

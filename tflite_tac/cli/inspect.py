@@ -9,9 +9,10 @@ import typer
 import tflite_tac
 from tflite_tac.cli import console
 from tflite_tac.cli.options import (
-    FormatOption,
+    FORMAT_HELP,
     ModelArgument,
     OpsOption,
+    format_by_suffix,
     refuse_to_overwrite,
     with_planning_options,
 )
@@ -33,12 +34,14 @@ def inspect(
             help="Write the report here. For every model-explorer overlay, name a folder.",
         ),
     ] = None,
-    format: FormatOption = "text",
+    format: Annotated[
+        str | None, typer.Option("--format", metavar="FORMAT", help=FORMAT_HELP)
+    ] = None,
     ops: OpsOption = False,
     **planning: Any,
 ) -> None:
     """Show the stored plan, or compute one; with any planning option, always compute one."""
-    format = checked_format(format)
+    format = checked_format(format or format_by_suffix(output) or "text")
     if output is not None:
         refuse_to_overwrite(output)
     report = tflite_tac.inspect(model, **planning)

@@ -14,17 +14,14 @@ from tflite_tac.cli import console
 from tflite_tac.errors import UsageError
 from tflite_tac.gate.config import REWRITE_KEYS, find_config, read_config
 
+_FORMAT_OF_SUFFIX = {".json": "json", ".md": "markdown", ".html": "html", ".xml": "junit"}
+
+FORMAT_HELP = "text, json, markdown, html, or model-explorer[:forecast|reason|cost]."
+
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A .tflite file.", show_default=False)
 ]
-FormatOption = Annotated[
-    str,
-    typer.Option(
-        "--format",
-        metavar="FORMAT",
-        help="text, json, markdown, html, or model-explorer[:forecast|reason|cost].",
-    ),
-]
+FormatOption = Annotated[str, typer.Option("--format", metavar="FORMAT", help=FORMAT_HELP)]
 OpsOption = Annotated[bool, typer.Option("--ops", help="List every op.")]
 ConfigOption = Annotated[
     Path | None,
@@ -130,6 +127,11 @@ def _holds_plan(model: Path) -> bool:
 
     # A pipe can only be read once.
     return os.path.isfile(model) and read_stored(read_model(model).model).state == "current"
+
+
+def format_by_suffix(output: str | None) -> str | None:
+    """What a file's name asks for when no flag says."""
+    return _FORMAT_OF_SUFFIX.get(os.path.splitext(output or "")[1].lower())
 
 
 def refuse_to_overwrite(output: str) -> None:

@@ -61,6 +61,9 @@ def check(
     """
     if rewriting := [key for key in given(options) if key in REWRITE_KEYS]:
         raise UsageError(f"check takes no {rewriting[0]}: rewrite with annotate, and check that")
+    if baseline == "":
+        # As from a variable that is not set. It would mean this folder, and so the models.
+        raise UsageError("--baseline is empty")
     arguments = {
         "max_cpu_ops": max_cpu_ops,
         "min_gpu_share": min_gpu_share,
@@ -73,6 +76,8 @@ def check(
     flags = {key: value for key, value in arguments.items() if value is not None} | given(options)
     settings = read_config(config)
     todo = _jobs(find_inputs(models), settings, flags)
+    if baseline is not None and all(job.lacks_baseline for job in todo):
+        raise UsageError(f"baseline {baseline}: none of these models has a namesake in it")
     done: dict[int, ModelCheck] = {}
     tell = progress or (lambda done, total: None)
     tell(0, len(todo))
@@ -171,6 +176,9 @@ def _warnings(jobs: list[_Job], checked: list[ModelCheck], settings: Config) -> 
             yield from (f"{each.path}: {warning}" for warning in each.report.warnings)
             if job.lacks_baseline:
                 yield f"{each.path}: the baseline has no model of that name"
+    compares = any(job.baseline or job.lacks_baseline for job in jobs)
+    if not compares and any(job.budgets.tolerance != Budgets.tolerance for job in jobs):
+        yield "--tolerance does nothing without a baseline"
     used = {pattern for job in jobs for pattern in settings.patterns_for(job.input.path)}
     for pattern in settings.models:
         if pattern not in used:
@@ -179,7 +187,7 @@ def _warnings(jobs: list[_Job], checked: list[ModelCheck], settings: Config) -> 
     for name in sorted({name for job in jobs for name in job.budgets.waive} - known):
         hint = suggestion(name, known) or f"; name a hazard's kind, or {', '.join(WAIVERS)}"
         yield f"--waive {name} waives nothing{hint}"
-    if types := {name for job in jobs for name in job.budgets.allow_fallback} - set(OP_CODES):
+    if types := {name for job in jobs for name in job.budgets.allow_fallback or ()} - set(OP_CODES):
         labels = {op.label.upper() for report in reports for s in report.subgraphs for op in s.ops}
         for name in sorted(types - labels):
             yield f"--allow-fallback {name} names no op{suggestion(name, {*OP_CODES, *labels})}"

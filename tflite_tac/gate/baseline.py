@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from tflite_tac.errors import UsageError
+from tflite_tac.gate.inputs import MODEL_SUFFIX, files_in
 from tflite_tac.gate.matching import KnownOp, match_ops, pair
 from tflite_tac.gate.result import Ops
 from tflite_tac.report.model import FORMAT, Report
 from tflite_tac.settings import read_text
-
-MODEL_SUFFIX = ".tflite"
 
 
 @dataclass(frozen=True)
@@ -22,16 +21,25 @@ class Baseline:
     profile: str
     devices: list[str]
     cost: float
+    signature_costs: dict[str, float]
     subgraphs: list[tuple[str, list[KnownOp]]]
 
 
 def baseline_of(report: Mapping[str, Any]) -> Baseline:
     """From a report's JSON form."""
-    cost = float(report["forecast"]["cost"])
-    if not 0 <= cost < math.inf:
-        raise ValueError(f"its cost is {cost}")
-    subgraphs = [(str(s["name"]), list(map(_known, s["ops"]))) for s in report["subgraphs"]]
-    return Baseline(str(report["profile"]), list(map(str, report["devices"])), cost, subgraphs)
+    return Baseline(
+        str(report["profile"]),
+        list(map(str, report["devices"])),
+        _cost(report["forecast"]["cost"]),
+        {str(s["key"]): _cost(s["costs"]["forecast"]) for s in report.get("signatures", ())},
+        [(str(s["name"]), list(map(_known, s["ops"]))) for s in report["subgraphs"]],
+    )
+
+
+def _cost(value: Any) -> float:
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"a cost is {value}")
+    return float(value)
 
 
 def _known(op: Mapping[str, Any]) -> KnownOp:
@@ -66,18 +74,17 @@ def find_baselines(path: Path, models: Sequence[str]) -> dict[str, Baseline | Pa
     """For each model that has one, its baseline or the path of an earlier model.
 
     One model or one report of `inspect` serves them all. A folder or a report of `check` is
-    searched by name.
+    searched by name, unless it holds one model and one is checked.
     """
     entries: Mapping[str, Baseline | Path]
     if os.path.isdir(path):
-        files = (f for f in sorted(path.rglob("*")) if f.suffix.lower() in (MODEL_SUFFIX, ".json"))
-        entries = {str(file.relative_to(path)): file for file in files}
+        entries = _in_folder(path)
     elif isinstance(found := path if _is_model(path) else _read_reports(path), dict):
         entries = found
-        if len(entries) == len(models) == 1:
-            return dict(zip(models, entries.values(), strict=True))
     else:
         return dict.fromkeys(models, found)
+    if not entries:
+        raise UsageError(f"baseline {path}: it holds no model and no report of one")
     chosen: dict[str, Baseline | Path] = {}
     for model, name in _namesakes(models, list(entries)).items():
         entry = entries[name]
@@ -85,8 +92,21 @@ def find_baselines(path: Path, models: Sequence[str]) -> dict[str, Baseline | Pa
     return chosen
 
 
+def _in_folder(folder: Path) -> dict[str, Path]:
+    """Models come first, since a JSON file beside a model may be anything."""
+    files = files_in(str(folder), (MODEL_SUFFIX, ".json"), _refuse_unreadable)
+    files.sort(key=lambda file: file.suffix.lower() != MODEL_SUFFIX)
+    return {str(file.relative_to(folder)): file for file in files}
+
+
+def _refuse_unreadable(path: str, problem: str) -> None:
+    raise UsageError(f"baseline {path}: {problem}")
+
+
 def _namesakes(models: Sequence[str], entries: Sequence[str]) -> dict[str, str]:
     """Pair the paths that end most alike, so that a/model and b/model are told apart."""
+    if len(models) == len(entries) == 1:
+        return {models[0]: entries[0]}
     ours, theirs = (
         [os.path.splitext(path.replace("\\", "/").casefold())[0].split("/") for path in paths]
         for paths in (models, entries)

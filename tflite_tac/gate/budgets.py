@@ -1,7 +1,7 @@
 """What a model is held to. Flags, library arguments and TOML keys are all checked here."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,18 +16,20 @@ class Budgets:
     max_cpu_ops: int | None = None
     min_gpu_share: float | None = None
     max_latency_ms: float | None = None
-    allow_fallback: frozenset[str] = frozenset()
+    allow_fallback: frozenset[str] | None = None
     """Op types and custom codes, in upper case."""
     waive: frozenset[str] = frozenset()
     tolerance: float = 0.02
 
     @property
     def cpu_op_limit(self) -> int | None:
-        """To name the types that may fall back is to say that no others may."""
-        return 0 if self.max_cpu_ops is None and self.allow_fallback else self.max_cpu_ops
+        """To name the types that may fall back is to say that no others may, even if none is."""
+        if self.max_cpu_ops is None and self.allow_fallback is not None:
+            return 0
+        return self.max_cpu_ops
 
     def may_fall_back(self, op_type: str, custom_code: str) -> bool:
-        return op_type in self.allow_fallback or custom_code.upper() in self.allow_fallback
+        return not {op_type, custom_code.upper()}.isdisjoint(self.allow_fallback or ())
 
 
 def budgets_from(values: Mapping[str, Any], spell: Callable[[str], str]) -> Budgets:
@@ -61,9 +63,17 @@ def _share(value: Any) -> float:
     return _number(value, 1)
 
 
+def _tolerance(value: Any) -> float:
+    """Whoever writes a bare 1 means 1%, and 100% would let the cost double."""
+    if "%" not in str(value) and _number(value) >= 1:
+        raise ValueError(value)
+    return _share(value)
+
+
 def _words(value: Any) -> list[str]:
     items = [value] if isinstance(value, str) else value
-    if isinstance(items, Mapping):
+    # It is read again for each model, and an iterator would be empty by the second.
+    if isinstance(items, Mapping | Iterator):
         raise TypeError(value)
     return [word for part in ",".join(items).split(",") if (word := part.strip())]
 
@@ -76,13 +86,12 @@ def _waivers(value: Any) -> frozenset[str]:
     return frozenset(word.lower().replace("_", "-") for word in _words(value))
 
 
-_SHARE = "a share from 0 to 1, or a percentage such as 90%"
 _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "max_cpu_ops": (_count, "a whole number of 0 or more"),
-    "min_gpu_share": (_share, _SHARE),
+    "min_gpu_share": (_share, "a share from 0 to 1, or a percentage such as 90%"),
     "max_latency_ms": (_number, "a number of 0 or more"),
     "allow_fallback": (_op_types, "a list of op types"),
     "waive": (_waivers, "a list of names"),
-    "tolerance": (_share, _SHARE),
+    "tolerance": (_tolerance, "a share below 1, or a percentage such as 5%"),
 }
 BUDGET_KEYS = tuple(_READERS)

@@ -1,10 +1,12 @@
 """Which ops are to blame for a failure, in words."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tflite_tac.gate.result import Ops
 from tflite_tac.report.findings import blocker_finding
 from tflite_tac.report.model import OpReport, Report
+from tflite_tac.report.reasons import held_weights, held_words
 from tflite_tac.report.wording import cost, counted, located, short, some
 
 _MAX_BLOCKERS = 3
@@ -34,13 +36,19 @@ def causes(report: Report, ops: list[Ops], label: str = "on the CPU") -> list[st
         for blocker in report.blockers
         if any((blocker.subgraph, op) in concerned for op in blocker.ops + blocker.stranded_ops)
     ]
-    findings = [blocker_finding(report, blocker) for blocker in blockers[:_MAX_BLOCKERS]]
+    # The flags that remove a blocker are not those of `check`.
+    findings = [
+        blocker_finding(report, replace(b, fixed_by=b.fixed_by and f"annotate {b.fixed_by}"))
+        for b in blockers[:_MAX_BLOCKERS]
+    ]
     lines = []
     for found in findings:
         *reasons, outlook = found.details
         lines += [f"{found.headline}: {'; '.join(reasons)}", outlook]
     if len(blockers) > len(findings):
         lines.append(f"and {counted(len(blockers) - len(findings), 'more blocker')}")
+    if held := concerned.intersection(held_weights(report)):
+        lines.append(held_words(len(held)))
     return [*lines, f"{label}: {described(report, ops)}"] if ops else []
 
 

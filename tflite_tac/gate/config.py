@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,9 @@ from tflite_tac.settings import Section, normal_key, read_text, read_toml
 
 PYPROJECT = "pyproject.toml"
 TABLE = "tflite-tac"
+
+# The start of a table's heading that is ours, or was meant to be.
+_HEADING = re.compile(r"""(?im)^[ \t]*\[ *((?:tools?\.)?["']?tf.?lite.?tac\w?)["']? *[.\]]""")
 
 _PIN_KEYS = ("pin", "pin_except", "pin_type")
 _LIST_KEYS = ("devices", "skip_subgraph", "include_subgraph", "rule", "skip_rule")
@@ -33,18 +37,16 @@ class Config:
     """The values for each pattern, in the file's order."""
 
     def patterns_for(self, model: Path | None) -> list[str]:
-        """Those that match its name, its stem, or its path from this file's folder."""
+        """Those that match its name, its stem, or its path or a folder from this file's folder."""
         if model is None or self.path is None:
             return []
-        names = [model.name, model.stem, os.path.abspath(model)]
-        if model.resolve().anchor == self.path.resolve().anchor:  # One drive, on Windows.
-            names.append(os.path.relpath(model.parent.resolve() / model.name, self._folder))
-        names = list(map(_comparable, names))
-        return [
-            pattern
-            for pattern in self.models
-            if _comparable(pattern) in names or fnmatch.filter(names, _comparable(pattern))
-        ]
+        names = [model.name, model.stem]
+        with suppress(ValueError):  # On Windows, no path leads to another drive.
+            path = os.path.relpath(model.parent.resolve() / model.name, self.path.parent.resolve())
+            names += [path, f"/{path}", *map(str, Path(path).parents[:-1])]
+        # Only a whole path may meet the folders above, or "*test*" would match all in /tests/repo.
+        whole = [os.path.abspath(model)]
+        return [p for p in self.models if _matches(p, whole if os.path.isabs(p) else names)]
 
     def values_for(self, model: Path | None) -> dict[str, Any]:
         values = dict(self.values)
@@ -52,14 +54,14 @@ class Config:
             values |= self.models[pattern]
         return values
 
-    @property
-    def _folder(self) -> Path:
-        assert self.path is not None
-        return self.path.parent.resolve()
+
+def _matches(pattern: str, names: list[str]) -> bool:
+    pattern, names = _comparable(pattern), list(map(_comparable, names))
+    return pattern in names or bool(fnmatch.filter(names, pattern))
 
 
 def _comparable(path: str) -> str:
-    return path.replace("\\", "/").removeprefix("./").casefold()
+    return path.replace("\\", "/").removeprefix("./").removesuffix("/").casefold()
 
 
 def find_config() -> Path | None:
@@ -70,13 +72,22 @@ def find_config() -> Path | None:
         return None
     for folder in (here, *here.parents):
         path = folder / PYPROJECT
-        # A file that never mentions us is not parsed, so that its faults stop nothing.
-        mentioned = os.path.isfile(path) and re.search("(?i)tflite[-_]tac", read_text(path))
-        if mentioned and TABLE in Section(read_toml(path), str(path)).section("tool"):
+        if os.path.isfile(path) and _has_our_table(path):
             return Path(os.path.relpath(path))
         if os.path.exists(folder / ".git"):
             break
     return None
+
+
+def _has_our_table(path: Path) -> bool:
+    text = read_text(path)
+    # Budgets under a misspelled heading would hold nothing, and nobody would notice.
+    for heading in _HEADING.findall(text):
+        if normal_key(re.sub("[\"']", "", heading)) != normal_key(f"tool.{TABLE}"):
+            raise UsageError(f"{path}: [{heading}] is not read; did you mean [tool.{TABLE}]?")
+    # A file that never mentions us is not parsed, so that its faults stop nothing.
+    mentioned = re.search("(?i)tflite[-_]tac", text)
+    return bool(mentioned) and TABLE in Section(read_toml(path), str(path)).section("tool")
 
 
 def read_config(path: str | os.PathLike[str] | None) -> Config:
@@ -88,6 +99,9 @@ def read_config(path: str | os.PathLike[str] | None) -> Config:
     if "tool" in top or file.name.lower() == PYPROJECT:
         if TABLE not in top.section("tool"):
             raise UsageError(f"{file}: it has no [tool.{TABLE}] table")
+        for key in (*_TOP_KEYS, TABLE):
+            if key in top:
+                raise top.error(key.replace("_", "-"), f"stands outside [tool.{TABLE}]")
         top = top.section("tool")
     if TABLE in top:
         if not top.path:
@@ -129,7 +143,8 @@ def _value(section: Section, key: str) -> Any:
         return section.flag(spelled)
     if key == "jobs":
         return section.count(key)
-    text = section.text(key)
+    if not (text := section.text(key)).strip():
+        raise section.error(spelled, "is empty")
     if key == "baseline" or (key == "profile" and not _is_built_in(text)):
         # From the file's folder, with either kind of slash, so that one file serves every system.
         return str(Path(section.file).parent / os.path.expanduser(text.replace("\\", "/")))

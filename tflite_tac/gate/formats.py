@@ -17,6 +17,7 @@ FORMATS = (*formats.FORMATS, "junit")
 
 _LABELS = {"passed": "PASS", "failed": "FAIL", "error": "ERROR"}
 _MAX_PATH = 200
+_MAX_WARNINGS = 20
 _MAX_MARKDOWN_ROWS = 100
 
 
@@ -41,6 +42,14 @@ def _tally(result: CheckResult) -> str:
 def _footnote(result: CheckResult) -> str:
     phones = {m.report.reference: None for m in result.models if m.report and m.report.reference}
     return f"Costs are estimates{' for ' if phones else ''}{short(', '.join(phones), 120)}."
+
+
+def _warnings(result: CheckResult) -> list[Finding]:
+    """A setting that did nothing must show where the verdict is read, not just in the log."""
+    shown = [f"warning: {short(each, 300)}" for each in result.warnings[:_MAX_WARNINGS]]
+    if left := len(result.warnings) - len(shown):
+        shown.append(f"and {counted(left, 'more warning')}")
+    return [Finding(each, [], []) for each in shown]
 
 
 def _figures(model: ModelCheck) -> list[str]:
@@ -101,6 +110,8 @@ def _markdown(result: CheckResult) -> str:
         yield from (f"### tflite-tac check of {_tally(result)}", "")
         yield from markdown.table_lines(Table(header, "llrrr", rows))
         yield from (f"<sub>{markdown.escaped(_footnote(result))}</sub>", "")
+        if warnings := _warnings(result):
+            yield from (*(line for item in warnings for line in markdown.finding_lines(item)), "")
         for model in models:
             if found := _findings(model):
                 yield from (f"#### {markdown.escaped(short(model.path, _MAX_PATH))}", "")
@@ -123,7 +134,9 @@ def _html(result: CheckResult) -> str:
     header = tag(
         "header", tag("div", "tflite-tac check", class_="muted"), tag("h1", _tally(result))
     )
-    body = [header, *map(section, _worst_first(result)), tag("footer", _footnote(result))]
+    warnings = [tag("p", each.headline) for each in _warnings(result)]
+    body = [header, *warnings, *map(section, _worst_first(result))]
+    body.append(tag("footer", _footnote(result)))
     return markup.document(f"tflite-tac check of {_tally(result)}", body)
 
 
@@ -147,5 +160,7 @@ def _junit(result: CheckResult) -> str:
             message = "; ".join(f"{failure.check}: {failure.message}" for failure in model.failures)
             body = xml.SubElement(case, "failure", type=kinds, message=message)
         body.text = "\n".join([_status_line(model), *_lines(model)])
+    if warnings := _warnings(result):
+        xml.SubElement(suite, "system-err").text = "\n".join(each.headline for each in warnings)
     xml.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + xml.tostring(root).decode("ascii")

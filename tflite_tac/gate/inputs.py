@@ -2,14 +2,15 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from tflite_tac.errors import UsageError
-from tflite_tac.gate.baseline import MODEL_SUFFIX
 from tflite_tac.report.build import as_text
 from tflite_tac.serde.source import ModelInput
+
+MODEL_SUFFIX = ".tflite"
 
 
 @dataclass(frozen=True)
@@ -55,19 +56,35 @@ def _expand(name: str) -> Iterator[Input]:
 
 
 def _in_folder(top: str) -> list[Input]:
-    """Hidden folders hold tools' own models, and macOS leaves a hidden twin of each file."""
-    found: list[Input] = []
+    bad: list[Input] = []
+    paths = files_in(top, (MODEL_SUFFIX,), lambda path, problem: bad.append(_bad(path, problem)))
+    return [Input(as_text(str(path)), path) for path in paths] + bad
 
-    def unreadable(error: OSError) -> None:
-        found.append(_bad(error.filename, f"cannot read it: {(error.strerror or '').lower()}"))
 
-    for folder, folders, names in os.walk(top, onerror=unreadable):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        wanted = (n for n in names if n.lower().endswith(MODEL_SUFFIX) and not n.startswith("."))
-        found += [
-            Input(as_text(str(path)), path) for path in sorted(Path(folder, n) for n in wanted)
-        ]
+def files_in(
+    top: str, suffixes: tuple[str, ...], unreadable: Callable[[str, str], None]
+) -> list[Path]:
+    """In depth and through links. `unreadable` is told each folder that can't be listed, and why.
+
+    Hidden folders hold tools' own models, and macOS leaves a hidden twin of each file.
+    """
+
+    def failed(error: OSError) -> None:
+        unreadable(error.filename, f"cannot read it: {(error.strerror or '').lower()}")
+
+    found = []
+    for folder, folders, names in os.walk(top, onerror=failed, followlinks=True):
+        folders[:] = sorted(n for n in folders if n[0] != "." and not _loops(Path(folder, n)))
+        found += sorted(
+            Path(folder, n) for n in names if n[0] != "." and n.lower().endswith(suffixes)
+        )
     return found
+
+
+def _loops(folder: Path) -> bool:
+    """Whether it is a link back to a folder on the way here."""
+    above = Path(os.path.abspath(folder)).parents
+    return folder.is_symlink() and folder.resolve() in map(Path.resolve, above)
 
 
 def _bad(path: str, problem: str) -> Input:

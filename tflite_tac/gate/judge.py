@@ -1,6 +1,6 @@
 """Hold one report's forecast against its budgets and its baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tflite_tac.errors import UsageError
 from tflite_tac.gate.baseline import Baseline, newly_on_cpu
@@ -9,7 +9,7 @@ from tflite_tac.gate.causes import causes, costly, described, on_cpu, ops_where
 from tflite_tac.gate.result import Failure, ModelCheck, Ops
 from tflite_tac.report.findings import by_kind, hazard_finding
 from tflite_tac.report.model import UNITS_PER_MS, Report
-from tflite_tac.report.wording import cost, counted, number, short
+from tflite_tac.report.wording import cost, counted, number, short, some
 
 # Sums of floats differ in their last digits, and that must not tip a model over its limit.
 _ROUNDING = 1 + 1e-9
@@ -26,7 +26,7 @@ def judge(path: str, report: Report, budgets: Budgets, baseline: Baseline | None
         _require_comparable(report, baseline)
         newly = newly_on_cpu(baseline, report)
         failures += _regressions(report, budgets, baseline, newly)
-    notes = list(_notes(report, newly))
+    notes = list(_notes(report, budgets, newly))
     return ModelCheck(
         path, "failed" if failures else "passed", "", failures, waived, newly, notes, report
     )
@@ -107,21 +107,37 @@ def _regressions(
         message = f"{counted(count, 'op')} on the CPU, up from {before:,}; {tolerance}"
         details = causes(report, newly, "newly on the CPU")
         yield Failure("baseline-cpu-ops", count, before * slack, message, details, newly)
-    if report.forecast.cost > baseline.cost * slack * _ROUNDING:
-        now, then = (cost(each, report.cost_unit) for each in (report.forecast.cost, baseline.cost))
-        message = f"the forecast is {now}, up from {then}; {tolerance}"
-        details, ops = costly(report, range(len(report.subgraphs)))
-        if newly:
-            details, ops = causes(report, newly, "newly on the CPU"), newly
-        limit = baseline.cost * slack
-        yield Failure("baseline-cost", report.forecast.cost, limit, message, details, ops)
+    for name, now, then, subgraphs in _costs_against(report, baseline):
+        if now > then * slack * _ROUNDING:
+            figures = (cost(each, report.cost_unit) for each in (now, then))
+            message = f"{name} is {', up from '.join(figures)}; {tolerance}"
+            ops = [each for each in newly if each.subgraph in subgraphs]
+            details = causes(report, ops, "newly on the CPU")
+            if not ops:
+                details, ops = costly(report, subgraphs)
+            yield Failure("baseline-cost", now, then * slack, message, details, ops)
+            return
 
 
-def _notes(report: Report, newly: list[Ops] | None) -> Iterator[str]:
+def _costs_against(
+    report: Report, baseline: Baseline
+) -> Iterator[tuple[str, float, float, Sequence[int]]]:
+    """Now and before: of the whole, then of each signature, which a larger one could hide."""
+    yield "the forecast", report.forecast.cost, baseline.cost, range(len(report.subgraphs))
+    for each in report.signatures:
+        if (then := baseline.signature_costs.get(each.key)) is not None:
+            name = f"the forecast of signature {short(each.key)}"
+            yield name, each.costs.forecast, then, each.subgraphs
+
+
+def _notes(report: Report, budgets: Budgets, newly: list[Ops] | None) -> Iterator[str]:
     if newly is not None:
         yield f"newly on the CPU: {described(report, newly) if newly else 'no op'}"
     if report.forecast.loads is None:
-        yield short("; ".join(report.forecast.reasons[:2]), 240)
+        yield some((short(reason, 160) for reason in report.forecast.reasons), 2)
+    if budgets.max_latency_ms is not None:
+        # They say what the estimate leaves out, such as the further turns of a loop.
+        yield from report.notes
     for group in by_kind([hazard for hazard in report.hazards if not hazard.strikes]):
         yield hazard_finding(report, group).headline
 

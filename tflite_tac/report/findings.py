@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tflite_tac.report.model import BlockerReport, HazardReport, Report, RewriteReport
-from tflite_tac.report.reasons import HELD_WEIGHTS, held_weights
+from tflite_tac.report.reasons import held_weights, held_words
 from tflite_tac.report.wording import (
     cost,
     counted,
@@ -56,8 +56,9 @@ def _blockers(report: Report, limit: int) -> Findings:
         for flags, count in Counter(b.fixed_by for b in left if b.fixed_by).items():
             rest += f"; {flags} removes {count:,}"
     if held := held_weights(report):
-        rest += f"{rest and '; '}{counted(len(held), 'DEQUANTIZE op')} besides: {HELD_WEIGHTS}"
-    title = f"Blockers ({len(report.blockers):,}, largest gain first)" if shown[1:] else "Blockers"
+        rest += f"{rest and '; '}{held_words(len(held))}"
+    count = len(report.blockers)
+    title = f"Blockers ({count:,}, largest gain first)" if count > 1 else "Blockers"
     return Findings(title, [blocker_finding(report, blocker) for blocker in shown], rest)
 
 
@@ -91,9 +92,10 @@ def _hazards(report: Report) -> Findings:
 
 def by_kind(hazards: Sequence[HazardReport]) -> list[list[HazardReport]]:
     """Those that strike come first."""
-    groups: dict[tuple[bool, str, str], list[HazardReport]] = {}
+    groups: dict[tuple[bool, str, str, str], list[HazardReport]] = {}
     for hazard in sorted(hazards, key=lambda each: not each.strikes):
-        groups.setdefault((hazard.strikes, hazard.device, hazard.kind), []).append(hazard)
+        key = hazard.strikes, hazard.device, hazard.kind, hazard.effect
+        groups.setdefault(key, []).append(hazard)
     return list(groups.values())
 
 

@@ -173,7 +173,7 @@ def _data(report: Report) -> dict[str, Any]:
                     *map(_text, (op.label, op.name, op.output)),
                     number[op.forecast],
                     number[op.device],
-                    [value and float(f"{value:.4g}") for value in op.costs.values()],
+                    [value and float(f"{value:.6g}") for value in op.costs.values()],
                     op.inputs,
                     int(op.constant),
                     reason.kind,

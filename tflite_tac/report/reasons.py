@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from tflite_tac.report.model import OpReport, Report
-from tflite_tac.report.wording import op_numbers
+from tflite_tac.report.wording import counted, op_numbers
 
 
 class Reason(NamedTuple):
@@ -11,7 +11,7 @@ class Reason(NamedTuple):
     text: str
 
 
-HELD_WEIGHTS = "float16 weights stay on the CPU while any other op does"
+_HELD_WEIGHTS = "float16 weights stay on the CPU while any other op does"
 
 _NONE = Reason("", "")
 
@@ -20,7 +20,7 @@ def op_reasons(report: Report) -> list[list[Reason]]:
     """By subgraph, then op. Empty for an op that gives no trouble."""
     reasons = [[_refusal(op) for op in subgraph.ops] for subgraph in report.subgraphs]
     for subgraph, op in held_weights(report):
-        reasons[subgraph][op] = Reason("stranded", HELD_WEIGHTS)
+        reasons[subgraph][op] = Reason("stranded", _HELD_WEIGHTS)
     for blocker in report.blockers:
         stranded = Reason("stranded", f"stranded by {op_numbers(blocker.ops)}")
         for op in blocker.stranded_ops:
@@ -44,6 +44,10 @@ def held_weights(report: Report) -> list[tuple[int, int]]:
         if op.constant and op.forecast == "CPU" and not op.refusals
         if (subgraph, op.index) not in stranded
     ]
+
+
+def held_words(count: int) -> str:
+    return f"{counted(count, 'DEQUANTIZE op')} besides: {_HELD_WEIGHTS}"
 
 
 def _refusal(op: OpReport) -> Reason:

@@ -60,7 +60,8 @@ def op_numbers(ops: Iterable[int]) -> str:
             runs[-1].append(op)
         else:
             runs.append([op])
-    shown = runs[:_MAX_RUNS]
+    # One further run is no longer than the words that would stand for it.
+    shown = runs if len(runs) == _MAX_RUNS + 1 else runs[:_MAX_RUNS]
     words = [f"{r[0]} to {r[-1]}" if len(r) > 2 else ", ".join(map(str, r)) for r in shown]
     left = len(ordered) - sum(map(len, shown))
     more = f" and {left:,} more" if left else ""

@@ -28,12 +28,16 @@ function search(query) {
   byId("search").value = query;
   const wanted = query.trim().toLowerCase();
   const words = wanted.split(/\s+/);
+  // A device's name finds the ops that run there, not those that it refuses.
+  const deviceNames = data.devices.map(({ name }) => name.toLowerCase());
   const matches = (op) => {
     if (wanted.startsWith("type:")) return op.type.toLowerCase() === wanted.slice("type:".length);
     if (/^#?\d+(:\d+)?$/.test(wanted)) return [op.id, `${op.index}`].includes(wanted.replace("#", ""));
     op.text ??= [op.type, op.name, op.output, op.reason, op.trouble].join(" ").toLowerCase();
-    const devices = shownViews().map((view) => op.partition[view].name.toLowerCase());
-    return words.every((word) => [op.text, ...devices].some((text) => text.includes(word)));
+    const partitions = shownViews().map((view) => op.partition[view].name.toLowerCase());
+    return words.every((word) => deviceNames.includes(word)
+      ? shownViews().some((view) => deviceNames[op[view]] === word)
+      : [op.text, ...partitions].some((text) => text.includes(word)));
   };
   state.matches = wanted ? new Set(allOps.filter(matches)) : null;
   table.arrange();
