@@ -125,6 +125,11 @@ def transpose_conv(activation):
     return one("TRANSPOSE_CONV", operands, fused_activation_function=activation, **STRIDE_1)
 
 
+def doubling(size):
+    operands = [[1, 2 * size, 8, 4], "cf 4x3x3x4", f"f 1x{size}x4x4"]
+    return one("TRANSPOSE_CONV", operands, f"1x{2 * size}x8x4", **STRIDE_2)
+
+
 EXAMPLES = {
     "bitcast-resize": (
         several(
@@ -232,5 +237,6 @@ EXAMPLES = {
     "sparse-float16-weights": (sparse_weights("FLOAT16"), sparse_weights("FLOAT32")),
     "top-k-size": (top_k(6), top_k(8)),
     "transpose-conv-activation": (transpose_conv(1), transpose_conv(0)),
+    "transpose-conv-padding": (doubling(5), doubling(4)),
     "update-first-axis": (update("2x5", [1, 0]), update("4x2", [0, 1])),
 }

@@ -1,5 +1,6 @@
 """Accepted convolutions, matrix products and other layers that go wrong."""
 
+from tflite_tac.graph import Padding
 from tflite_tac.hardware.gpu.node import Node, bhwc, is_vector
 from tflite_tac.hardware.gpu.rulebook import BOTH, fails_to_load, hazard, wrong_output
 
@@ -94,6 +95,22 @@ def transpose_conv_activation(node: Node) -> str | None:
     """It has a fused activation."""
     has_one = node.options.get("fused_activation_function")
     return "the GPU ignores the fused activation" if has_one else None
+
+
+@wrong_output("TRANSPOSE_CONV", "transpose-conv-padding", "use VALID padding, then SLICE")
+def transpose_conv_padding(node: Node) -> str | None:
+    """SAME padding comes out differently from the input's size, which the GPU uses, than from the
+    output's: a 3x3 kernel that doubles an odd size, for one."""
+    if node.options.get("padding") != Padding.SAME:
+        return None
+    shapes = [bhwc(tensor.shape) for tensor in (node["weights"], node["input"], node.output)]
+    for axis, option in ((1, "stride_h"), (2, "stride_w")):
+        kernel, *sizes = (shape[axis] for shape in shapes)
+        stride = max(node.options.get(option, 1), 1)
+        taken, wanted = (max(kernel - 1 - (size - 1) % stride, 0) // 2 for size in sizes)
+        if taken != wanted:
+            return f"the GPU shifts the result when it enlarges {sizes[0]} to {sizes[1]}"
+    return None
 
 
 @wrong_output("SOFTMAX", "softmax-rank-1", "RESHAPE to [1,n] first, and the result back")

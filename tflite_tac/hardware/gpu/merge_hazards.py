@@ -36,6 +36,8 @@ def _scaled_input(node: Node | None) -> Tensor | None:
     if node is None or node.op.type not in ("ADD", "MUL") or node.output.dtype != "FLOAT32":
         return None
     runtime, constant = sorted((node["left"], node["right"]), key=lambda t: t.is_constant)
+    if node.op.type == "ADD" and runtime is constant and not runtime.is_constant:
+        return runtime  # The GPU turns x + x into x * 2.
     if runtime.is_constant or not constant.is_constant:
         return None
     return runtime if constant.elements == 1 or is_vector(constant.shape) else None

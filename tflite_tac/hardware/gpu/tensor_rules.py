@@ -152,6 +152,7 @@ def _is_data(node: Node, tensor: Tensor) -> bool:
     name="input",
 )
 @requires(LITERT, f"{RELUS} SOFTMAX CONV_2D TRANSPOSE_CONV SLICE SPLIT_V", name="input")
+@requires(LITERT, "custom:Convolution2DTransposeBias", name="input")
 @requires(CLASSIC, PADS, name="input")
 @requires(LITERT, "DYNAMIC_UPDATE_SLICE", name="start")
 @requires(LITERT, "BATCH_MATMUL", name="left")
