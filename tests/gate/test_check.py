@@ -297,6 +297,7 @@ def test_advice_names_the_command_that_takes_the_flag():
         ("check", "a.json", "{"),
         ("check", "a.txt", "PASS"),
         ("inspect", "a.html", "<!doctype"),
+        ("inspect", "a.xml", "clean.tflite: 5 ops"),
         ("inspect", "a.md", "### "),
     ],
 )

@@ -72,7 +72,7 @@ def check(
     """
     config = config or find_config()
     usual = read_config(config).values.get("format", "text")
-    format = checked_format(format or format_by_suffix(output) or usual, FORMATS)
+    format = checked_format(format or format_by_suffix(output, FORMATS) or usual, FORMATS)
     if output is not None:
         refuse_to_overwrite(output)
     with _progress_bar() as progress:

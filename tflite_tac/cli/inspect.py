@@ -18,7 +18,7 @@ from tflite_tac.cli.options import (
 )
 from tflite_tac.errors import OutputError
 from tflite_tac.files import write_file
-from tflite_tac.report.formats import EXPLORER, METRICS, checked_format
+from tflite_tac.report.formats import EXPLORER, FORMATS, METRICS, checked_format
 from tflite_tac.report.model import Report
 
 
@@ -41,7 +41,7 @@ def inspect(
     **planning: Any,
 ) -> None:
     """Show the stored plan, or compute one; with any planning option, always compute one."""
-    format = checked_format(format or format_by_suffix(output) or "text")
+    format = checked_format(format or format_by_suffix(output, FORMATS) or "text")
     if output is not None:
         refuse_to_overwrite(output)
     report = tflite_tac.inspect(model, **planning)

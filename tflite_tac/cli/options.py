@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -129,9 +129,10 @@ def _holds_plan(model: Path) -> bool:
     return os.path.isfile(model) and read_stored(read_model(model).model).state == "current"
 
 
-def format_by_suffix(output: str | None) -> str | None:
+def format_by_suffix(output: str | None, known: Container[str]) -> str | None:
     """What a file's name asks for when no flag says."""
-    return _FORMAT_OF_SUFFIX.get(os.path.splitext(output or "")[1].lower())
+    form = _FORMAT_OF_SUFFIX.get(os.path.splitext(output or "")[1].lower(), "")
+    return form if form in known else None
 
 
 def refuse_to_overwrite(output: str) -> None:
