@@ -101,6 +101,8 @@ DECLINED = [
     ("restate-depth-multiplier", "already", "DEPTHWISE_CONV_2D",
      [IMAGE, (1, 1, 1, 2)], IMAGE, {**STEPS, "depth_multiplier": 1}),
     ("repeat-depthwise-channels", "is 1", "DEPTHWISE_CONV_2D", [IMAGE, (1, 1, 1, 2)], IMAGE, STEPS),
+    ("crop-transpose-conv", "not SAME", "TRANSPOSE_CONV",
+     [list(IMAGE), (2, 1, 1, 2), IMAGE], IMAGE, {**STEPS, "padding": 1}),
     ("add-bias-after", "constant", "CONV_2D", [IMAGE, (2, 1, 1, 2), [1.0, 2.0]], IMAGE, STEPS),
     ("fold-densify", "not a sparse", "DENSIFY", [[1.0, 2.0]], [2], {}),
     ("dense-weights", "not a sparse", "FULLY_CONNECTED", [MATRIX, [[1.0, 2.0]]], [4, 1], {}),

@@ -131,8 +131,9 @@ def integer_constant_first(draw):
 
 @case("widen-to-int32")
 def narrow_constant(draw):
-    shape, kind = draw.shape(), draw.pick("INT16", "INT8", "UINT8")
-    inputs = [draw.data(shape, kind), draw.weights(shape, kind)]
+    shape, kind = draw.shape(), draw.pick("INT16", "qINT16", "INT8", "UINT8")
+    source = draw.data(shape, kind)
+    inputs = [source, draw.weights(shape, kind, like=source)]
     if draw.pick(True, False):
         return draw.op("MAXIMUM", inputs)
     return draw.op("CONCATENATION", inputs, [*shape[:-1], 2 * shape[-1]], axis=-1)

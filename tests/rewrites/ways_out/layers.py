@@ -189,6 +189,18 @@ def transpose_conv_activation(draw):
     return draw.result("TRANSPOSE_CONV", inputs, shape, kind, version=4, **options)
 
 
+@case("crop-transpose-conv")
+def transpose_conv_of_odd_size(draw):
+    kind, stride, sizes = draw.pick(*REAL), draw.number(2, 3), [draw.pick(3, 5), draw.number(2, 5)]
+    source = draw.data([draw.pick(1, 2), *sizes, 3], kind)
+    weights = _weights(draw, [4, 3, draw.number(1, 4), 3], kind)
+    shape = [source.shape[0], *(stride * size - draw.pick(0, 0, 1) for size in sizes), 4]
+    inputs = [draw.ints(shape), weights, source, draw.bias(4, source, weights)]
+    return draw.result(
+        "TRANSPOSE_CONV", inputs, shape, kind, stride_h=stride, stride_w=stride, version=3
+    )
+
+
 @case("keep-apart")
 def scaled_output_of_layer(draw):
     layer = convolution(draw, "CONV_2D", _image(draw, 4), draw.weights([4, 3, 3, 4]))

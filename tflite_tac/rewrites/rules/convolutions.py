@@ -3,7 +3,7 @@
 import numpy as np
 
 from tflite_tac.graph import Op, Padding, Tensor
-from tflite_tac.rewrites.builder import Builder, operands, values_of
+from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
 from tflite_tac.rewrites.cuts import Cut, sliced, sliced_along
 from tflite_tac.rewrites.dims import dims, fixed
 from tflite_tac.rewrites.idioms import activated, again, filled, positions, take, with_size
@@ -84,6 +84,26 @@ def repeat_depthwise_channels(op: Op, build: Builder) -> Tensor:
         raise Declined("its multiplier is 1")
     repeated = take(build, source, positions(weights.shape[3]) // multiplier, 3)
     return again(op, build, [repeated, *op.inputs[1:]], depth_multiplier=1)
+
+
+@rule("crop-transpose-conv", "TRANSPOSE_CONV")
+def crop_transpose_conv(op: Op, build: Builder) -> Tensor:
+    """The SAME padding of TRANSPOSE_CONV becomes VALID padding and a slice."""
+    shape, weights, source = operands(op, 3)
+    if op.options.get("padding") != Padding.SAME:
+        raise Declined("its padding is not SAME")
+    batch, *sizes, channels = fixed(*ints_of(shape))
+    cuts = [Cut(batch)]
+    for axis, size, name in zip((1, 2), sizes, ("stride_h", "stride_w"), strict=True):
+        stride, taps = op.options[name], weights.shape[axis]
+        # The CPU pads as would the convolution that leads back from the output.
+        first = max((size - 1) // stride * stride + taps - size, 0) // 2
+        reach = (fixed(dims(source)[axis])[0] - 1) * stride + taps
+        cuts.append(Cut(max(reach, first + size), first, first + size))
+    cuts.append(Cut(channels))
+    full = [cut.size for cut in cuts]
+    inputs = [build.ints(full), *op.inputs[1:]]
+    return sliced(build, again(op, build, inputs, full, padding=Padding.VALID), cuts)
 
 
 @rule("add-bias-after", "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV")

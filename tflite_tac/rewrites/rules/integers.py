@@ -17,17 +17,22 @@ _DATA = {
 
 @rule("widen-to-int32", _DATA)
 def widen_to_int32(op: Op, build: Builder) -> Tensor:
-    """An op that moves or compares BOOL or unquantized narrow integers works on INT32."""
+    """An op that moves or compares BOOL or narrow integers works on INT32."""
     inputs, where = list(map(present, op.inputs)), _DATA[op.type]
     (output,) = op.outputs
-    if any(tensor.dtype not in _NARROW or tensor.is_quantized for tensor in inputs[where]):
-        raise Declined("its data is not BOOL or narrow integers without a scale")
+    is_comparison = op.type in COMPARISONS
+    data = inputs[where] if is_comparison else [*inputs[where], output]
+    # The GPU holds quantized 8-bit tensors as floats, but INT16 ones as they are stored.
+    if any(t.dtype not in _NARROW or (t.is_quantized and t.dtype != "INT16") for t in data):
+        raise Declined("its data is not BOOL, INT16, or 8-bit integers without a scale")
+    if len({tensor.quantization for tensor in data}) > 1:
+        raise Declined("its tensors differ in scale")
     if op.options.get("fused_activation_function"):
         raise Declined("it has a fused activation")
     inputs[where] = [_cast(build, tensor, "INT32") for tensor in inputs[where]]
-    dtype = "BOOL" if op.type in COMPARISONS else "INT32"
+    dtype = "BOOL" if is_comparison else "INT32"
     result = build.op(op.type, inputs, dims(output), dtype=dtype, **op.options)
-    return _cast(build, result, output.dtype)
+    return result if is_comparison else build.op("CAST", [result], dims(output), like=output)
 
 
 @rule("cast-stored-values", "CAST")
