@@ -303,6 +303,28 @@ def gather(d, op_type):
     d.op(op_type, [d.source(shape), indices], axis=axis, batch_dims=batch)
 
 
+def one_hot(d, op_type):
+    shape = d.shape()[:-1]
+    inputs = [d.source(shape, "INT32"), 4, d.constant([]), d.constant([])]
+    d.op(op_type, inputs, axis=d.pick(-1, d.axis([*shape, 1]) % (len(shape) + 1)))
+
+
+def convolution_3d(d, op_type):
+    channels, filters = d.pick(1, 3, 4), d.pick(2, 5)
+    batch = -1 if d.resizable else d.pick(1, 1, 2)
+    weights = d.constant([d.pick(1, 2, 3), d.pick(1, 3), d.pick(1, 2), channels, filters])
+    inputs = [d.source([batch, d.pick(5, 6), 6, 5, channels]), weights]
+    steps = {f"stride_{letter}": d.pick(1, 1, 2) for letter in "dhw"}
+    steps |= {f"dilation_{letter}_factor": d.pick(1, 1, 2) for letter in "dhw"}
+    d.op(
+        op_type,
+        [*inputs, d.pick(None, d.constant([filters]))],
+        padding=d.pick(0, 1),
+        fused_activation_function=d.pick(0, 1, 3),
+        **steps,
+    )
+
+
 def update(d, op_type):
     shape = d.shape()
     part = list(shape)
@@ -341,6 +363,8 @@ _MAKERS = {
     join: "CONCATENATION PACK",
     split: "SPLIT SPLIT_V UNPACK",
     gather: "GATHER",
+    one_hot: "ONE_HOT",
+    convolution_3d: "CONV_3D",
     update: "DYNAMIC_UPDATE_SLICE",
     reduction: "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL",
 }

@@ -24,6 +24,8 @@ RULES = {
     "lower-rank-concatenation": {"CONCATENATION": MOVED},
     "lower-rank-split": {"SPLIT SPLIT_V": MOVED},
     "lower-rank-gather": {"GATHER": MOVED},
+    "lower-rank-one-hot": {"ONE_HOT": "FLOAT32 INT32"},
+    "conv-3d-to-2d": {"CONV_3D": "FLOAT32"},
     "lower-rank-update": {"DYNAMIC_UPDATE_SLICE": MOVED},
     "lower-rank-cumsum": {"CUMSUM": "FLOAT32 INT32"},
     "lower-rank-arg-max": {"ARG_MAX ARG_MIN TOPK_V2": "FLOAT32 INT8"},
@@ -57,7 +59,7 @@ def test_a_batch_stays_resizable(runtime, rule, op_type):
     assert op_type not in {op.type for op in high_ops(result.subgraph)}
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule.startswith("lower-rank")])
 def test_rank_4_is_left_alone(rule):
     op_type, dtype = each(RULES[rule])[0]
     model = drawn_model(op_type, 1, dtype=dtype, ranks=(3,))
@@ -128,8 +130,9 @@ def test_a_transpose_with_nothing_to_merge_goes_in_steps(runtime, order):
 
 def test_float16_weights_are_not_reshaped_at_run_time(runtime):
     result = assert_fires(runtime, window_attention(1, "FLOAT16"), "lower-rank-elementwise")
-    (add,) = [op for op in result.subgraph.ops if op.type == "ADD"]
-    assert result.subgraph.producer(add.inputs[1]).type == "DEQUANTIZE"
+    subgraph = result.subgraph
+    (add,) = [op for op in subgraph.ops if op.type == "ADD"]
+    assert subgraph.producer(add.inputs[1]).type == "DEQUANTIZE"
 
 
 def test_two_resizable_dimensions_are_left_alone():
@@ -142,3 +145,10 @@ def test_an_update_along_every_axis_is_left_alone():
     d = Draw(None)
     d.op("DYNAMIC_UPDATE_SLICE", [d.source([3] * 5), d.source([2] * 5), d.source([5], "INT32")])
     assert_declines(d.model(), "lower-rank-update", "do not fit in rank 4")
+
+
+def test_a_convolution_over_a_resizable_depth_is_left_alone():
+    d = Draw(np.random.default_rng(0))
+    inputs = [d.source([1, -1, 4, 4, 2]), d.constant([3, 3, 3, 2, 4]), None]
+    d.op("CONV_3D", inputs, stride_d=1, stride_h=1, stride_w=1)
+    assert_declines(d.model(), "conv-3d-to-2d", "resizable")

@@ -54,19 +54,12 @@ def test_layers_have_the_shapes_that_litert_gives_them(runtime, rng):
     depthwise = [image, d.constant([1, 2, 3, 8]), d.constant([8])]
     d.op("DEPTHWISE_CONV_2D", depthwise, depth_multiplier=2, **window, **dilation)
     d.op("MAX_POOL_2D", [image], filter_height=3, filter_width=2, **window)
-    volume = [d.source([-1, 5, 8, 8, 2]), d.constant([2, 3, 2, 2, 4]), None]
-    d.op("CONV_3D", volume, stride_d=2, **window, **dilation)
     d.op("RESIZE_BILINEAR", [image, [d.pick(3, 9), 5]])
     d.op("DEPTH_TO_SPACE", [image], block_size=2)
     d.op("SPACE_TO_DEPTH", [image], block_size=2)
     d.op("SPACE_TO_BATCH_ND", [image, [2, 1], [[1, 3], [0, 1]]])
     d.op("BATCH_TO_SPACE_ND", [d.source([4, 3, 5, 2]), [2, 1], [[1, 0], [0, 2]]])
     d.op("GATHER_ND", [image, [[0, 1], [0, 2], [0, 3]]])
-    d.op(
-        "ONE_HOT",
-        [d.source([-1, 3], "INT32"), 5, d.constant([]), d.constant([])],
-        axis=d.pick(-1, 1),
-    )
     d.op("EMBEDDING_LOOKUP", [d.source([-1], "INT32"), d.constant([6, 3])])
     d.op("RFFT2D", [image, [4, 8]], dtype="COMPLEX64")
     assert_true_shapes(runtime, d.model())

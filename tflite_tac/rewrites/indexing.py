@@ -13,6 +13,8 @@ WHOLE = slice(None, None, 1)
 
 def index_of(op: Op, sizes: Sequence[int], bounds: Sequence[Sequence[int]]) -> Index:
     """`bounds` holds the values of the op's inputs after the first."""
+    if len(bounds) != (2 if op.type == "SLICE" else 3):
+        raise Declined("an input is missing")
     if op.type == "SLICE":
         return tuple(_cut(*axis) for axis in zip(sizes, *bounds, strict=True))
     if op.options.get("offset"):

@@ -10,7 +10,7 @@ from tflite_tac.graph import Activation, Op
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.inference.call import Array, Call, Shape, registrar
 from tflite_tac.rewrites.movers import moved
-from tflite_tac.rewrites.op_families import RESHAPES, SLICES
+from tflite_tac.rewrites.op_families import RESHAPES, SLICES, UNARY
 from tflite_tac.rewrites.rule import Declined
 
 Kernel = Callable[[Call, list[Shape]], Array | list[Array]]
@@ -56,6 +56,8 @@ def _require_plain_numbers(op: Op) -> None:
         return
     if any(tensor.dtype not in NUMPY_TYPES for tensor in op.outputs):
         raise Declined("its result is not made of plain numbers")
+    if op.type in COPIERS and len({tensor.dtype for tensor in (*moved(op), *op.outputs)}) > 1:
+        raise Declined("its inputs and outputs differ in type")
     if any(tensor.quantization and tensor.dtype != "FLOAT32" for tensor in op.tensors):
         data = [*moved(op), *op.outputs] if op.type in COPIERS else []
         if len({tensor.quantization for tensor in data}) != 1:
@@ -278,7 +280,8 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 
 @_computes(_ELEMENTWISE)
 def _elementwise(call: Call, shapes: list[Shape]) -> Array:
-    return _ELEMENTWISE[call.op.type](*(_wide(call, at) for at in range(len(call.values))))
+    count = 1 if call.op.type in UNARY else len(call.values) if call.op.type == "ADD_N" else 2
+    return _ELEMENTWISE[call.op.type](*(_wide(call, at) for at in range(count)))
 
 
 _REDUCERS: dict[str, Callable[..., Array]] = {

@@ -4,9 +4,10 @@ from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
 from tflite_tac.rewrites.dims import dims, merged, normal_axis
 from tflite_tac.rewrites.grouping import Grouping, around, grouping, lowered, require_high_rank
-from tflite_tac.rewrites.idioms import with_size
+from tflite_tac.rewrites.idioms import again, with_size
 from tflite_tac.rewrites.op_families import REDUCTIONS
 from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.weights import transposed
 
 
 @rule("lower-rank-softmax", "SOFTMAX LOG_SOFTMAX")
@@ -74,6 +75,22 @@ def lower_rank_gather(op: Op, build: Builder) -> list[Tensor]:
     return lowered(op, build, inputs, [result], axis=axis, batch_dims=len(flat) - 1)
 
 
+@rule("lower-rank-one-hot", "ONE_HOT")
+def lower_rank_one_hot(op: Op, build: Builder) -> Tensor:
+    """A ONE_HOT whose result is above rank 4 takes flat indices."""
+    require_high_rank(op)
+    (indices,) = operands(op, 1)
+    (output,) = op.outputs
+    axis = normal_axis(op.options.get("axis", -1), output.rank)
+    sizes, depth = dims(indices), dims(output)[axis]
+    flat = build.reshape(indices, [merged(sizes)])
+    rows = again(op, build, [flat, *op.inputs[1:]], (merged(sizes), depth), axis=-1)
+    if axis < indices.rank:
+        outer, inner = merged(sizes[:axis]), merged(sizes[axis:])
+        rows = transposed(build, build.reshape(rows, (1, outer, inner, depth)), (0, 1, 3, 2))
+    return build.reshape(rows, dims(output))
+
+
 @rule("lower-rank-update", "DYNAMIC_UPDATE_SLICE")
 def lower_rank_update(op: Op, build: Builder) -> list[Tensor]:
     """DYNAMIC_UPDATE_SLICE above rank 4 merges the axes that the update covers."""
@@ -103,7 +120,7 @@ def lower_rank_reduction(op: Op, build: Builder) -> Tensor | list[Tensor]:
     if groups is None:
         order = sorted(range(source.rank), key=lambda axis: axis in axes)
         sizes, kinds = [sizes[axis] for axis in order], [kinds[axis] for axis in order]
-        source = build.op("TRANSPOSE", [source, build.ints(order)], sizes)
+        source = transposed(build, source, order)
         groups = grouping(sizes, kinds)
     assert groups is not None
     reduced = [new for new, old in enumerate(groups.firsts) if kinds[old] is not False]
