@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tflite_tac.errors import OutputError
+from tflite_tac.errors import OutputError, UsageError
 
 Chunk = bytes | bytearray | memoryview
 
@@ -43,7 +43,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def _status(path: str | os.PathLike[str]) -> os.stat_result | None:
-    name = os.fspath(path)
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if name is None:
+        raise UsageError(f"the place to write to is a path, not {type(path).__name__}")
+    if name == "-":
+        raise OutputError("'-' is no file name; for standard output, write /dev/stdout")
     if not name or "\0" in name or name.endswith(("/", os.sep)):
         raise OutputError(f"{name!r} is no file name")
     try:

@@ -158,6 +158,7 @@ def test_bad_paths(tmp_path):
     assert_refused(tmp_path, "it is a folder", DEMO, "-o", tmp_path)
     assert_refused(tmp_path, "folder does not exist", DEMO, "-o", tmp_path / "a" / "out")
     assert_refused(tmp_path, "no file name", DEMO, "-o", "")
+    assert_refused(tmp_path, "/dev/stdout", DEMO, "-o", "-")
     (tmp_path / "out.rtmeta").mkdir()
     flags = ["-o", tmp_path / "out.tflite", "--export-runtime-metadata"]
     assert_refused(tmp_path, "out.rtmeta: cannot write it", DEMO, *flags)
@@ -166,5 +167,9 @@ def test_bad_paths(tmp_path):
 def test_library_misuse():
     with pytest.raises(tflite_tac.UsageError, match="a path or bytes, not NoneType"):
         tflite_tac.annotate(None)
+    with pytest.raises(tflite_tac.UsageError, match="a name or a path, not 5"):
+        tflite_tac.annotate(DEMO, profile=5)
+    with pytest.raises(tflite_tac.UsageError, match="a path, not BytesIO"):
+        tflite_tac.annotate(DEMO).save(io.BytesIO())
     with pytest.raises(TypeError, match="did you mean devices"):
         tflite_tac.annotate(DEMO, device="GPU")

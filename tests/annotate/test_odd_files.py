@@ -140,6 +140,18 @@ def test_a_damaged_zip_is_refused():
         tflite_tac.annotate(before)
 
 
+@pytest.mark.parametrize("lost", [1, 40, 200])
+def test_a_file_that_is_cut_off_in_its_zip_is_refused(lost):
+    with pytest.raises(tflite_tac.ModelError, match="truncated or damaged"):
+        tflite_tac.annotate(with_zip(model_bytes(dense()))[:-lost])
+
+
+def test_a_zip_is_found_behind_any_amount_of_padding():
+    before = with_zip(model_bytes(dense()))
+    after = tflite_tac.annotate(before + bytes(100_000)).to_bytes()
+    assert_extras_survive(before, after[:-100_000])
+
+
 def test_an_offset_may_straddle_two_chunks(monkeypatch):
     before = with_zip(outside_buffers())
     expected = tflite_tac.annotate(before).to_bytes()
@@ -147,14 +159,30 @@ def test_an_offset_may_straddle_two_chunks(monkeypatch):
     assert tflite_tac.annotate(before).to_bytes() == expected
 
 
-def test_external_buffers_are_kept_and_mentioned():
+def with_external_weights(name):
     def change(model):
         weights = next(t for t in model.subgraphs[0].tensors if list(t.shape) == [8, 16])
         weights.buffer, weights.externalBuffer = 0, 5
-        model.externalBufferGroups = [schema.ExternalBufferGroupT(name="weights.bin")]
+        model.externalBufferGroups = [schema.ExternalBufferGroupT(name=name)]
         model.externalBuffers = [schema.ExternalBufferT(id=5, length=512)]
 
-    before = litert.edited(model_bytes(dense()), change)
+    return litert.edited(model_bytes(dense()), change)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_external_weights_are_never_overwritten_or_moved(absolute, tmp_path):
+    holder = tmp_path / "weights.bin"
+    data = with_external_weights(str(holder) if absolute else holder.name)
+    for model in (data, saved(data, tmp_path)):
+        with pytest.raises(tflite_tac.UsageError, match="external weights are in that file"):
+            tflite_tac.annotate(model).save(holder)
+    holder.write_bytes(data)
+    with pytest.raises(tflite_tac.ModelError, match="in the model file itself"):
+        tflite_tac.annotate(holder)
+
+
+def test_external_buffers_are_kept_and_mentioned():
+    before = with_external_weights("weights.bin")
     result = tflite_tac.annotate(before)
 
     assert_intact(before, result.to_bytes())

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import struct
 import subprocess
 
 import pytest
@@ -101,7 +102,7 @@ def test_a_stored_plan_shows_without_its_profile_or_hardware(tmp_path):
             return 2
 
         def upload_cost(self, nbytes):
-            return 1 + nbytes / 4096
+            return 1 if nbytes < 500_000 else 9
 
     profile = shutil.copy(EXAMPLES / "dsp.toml", tmp_path)
     result = tflite_tac.annotate(DEMO, profile=profile, devices=[Npu(), "dsp"])
@@ -179,3 +180,40 @@ def test_run_tac_behaves_as_upstream(tmp_path):
     for arguments in (("", ["GPU"], out), (DEMO, [], out), (DEMO, ["GPU"], "")):
         with pytest.raises(ValueError, match="is empty"):
             tflite_tac.run_tac(*arguments)
+
+
+def _with_plan_bytes(old, new):
+    data = tflite_tac.annotate(DEMO, devices="gpu", strategy="optimal").to_bytes()
+    assert old in data
+    return tflite_tac.inspect(data.replace(old, new, 1))
+
+
+def test_a_stored_plan_on_a_device_that_refuses_the_op_is_stale():
+    report = _with_plan_bytes(
+        struct.pack("<iB3xII", 6, 1, 4, 2), struct.pack("<iB3xII", 6, 0, 4, 2)
+    )
+    assert "op 6 of subgraph 0 on GPU, which refuses it" in report.warnings[0]
+
+
+def test_a_plan_made_with_other_costs_is_shown_but_not_called_optimal():
+    cost = tflite_tac.inspect(DEMO).subgraphs[0].ops[1].costs["CPU"]
+    report = _with_plan_bytes(struct.pack("<f", cost), struct.pack("<f", 2 * cost))
+    assert (report.plan.stored, report.plan.optimal) == (True, False)
+    assert "made with other costs" in str(report)
+
+
+def test_a_damaged_table_behind_the_head_is_not_revived():
+    before = model_bytes(dense())
+    data = bytearray(tflite_tac.annotate(before).to_bytes())
+    data[-len(before) : 4 - len(before)] = b"\xff\xff\0\0"
+    again = tflite_tac.annotate(data, profile="tac").to_bytes()
+    assert len(litert.unpack(again).subgraphs[0].operators) == 3
+
+
+def test_the_exported_plan_keeps_a_dotted_name_and_spares_the_input(tmp_path):
+    model = saved(dense(), tmp_path, "in.rtmeta")
+    result = tflite_tac.annotate(model)
+    result.save(tmp_path / "v1.1", export_runtime_metadata=True)
+    assert (tmp_path / "v1.1.rtmeta").exists()
+    with pytest.raises(tflite_tac.UsageError, match="would overwrite the input"):
+        result.save(tmp_path / "in.tflite", export_runtime_metadata=True)

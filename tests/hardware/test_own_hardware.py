@@ -55,6 +55,8 @@ def test_a_profile_as_people_save_it(text, encoding, tmp_path):
         ("hardware.DSP.support = 'vulkan'", "choose from"),
         ("hardware.CPU.refused_ops = ['ADD']", "the CPU runs whatever is left"),
         ("extends = 'dsp.toml'", "leads back to this file"),
+        ("extends = 'tac'\nhardware.DSP.rates.typo = 1", "have none"),
+        ("format = " + "9" * 5000, "not valid TOML"),
         ("format = 2", "needs a newer tflite-tac"),
     ],
 )
@@ -119,6 +121,8 @@ def test_an_entry_point(acme, tmp_path, monkeypatch):
         ({"refusals": lambda self, op: True}, "gave True, not a list of reasons"),
         ({"upload_cost": lambda self, nbytes: "free"}, "upload_cost gave 'free'"),
         ({"max_partitions": "one"}, "not a count"),
+        ({"cost": lambda self, op: 10**400}, "not a finite number"),
+        ({"name": "cpu", "refusals": lambda self, op: []}, "the CPU runs whatever is left"),
         ({"name": "my npu"}, "is no device"),
     ],
 )

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import tflite_tac
+from tests import corpus
 from tests.fixtures.models import DEMO, branching, chain, running_example
-from tflite_tac.graph import Quantization
+from tflite_tac.graph import Op, Quantization
 from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
@@ -161,3 +162,33 @@ def test_a_plan_avoids_a_wrong_result_that_the_runtime_walks_into(strategy):
 def test_a_pin_into_a_wrong_result_is_an_error():
     with pytest.raises(tflite_tac.UsageError, match="pinned to GPU, which would go wrong"):
         report_of(padded_at_rank_3(), pin_type="PAD=GPU")
+
+
+def devices_by_subgraph(**options):
+    report = tflite_tac.inspect(corpus.model("sdpa_composite"), **options)
+    return [{op.device for op in subgraph.ops} for subgraph in report.subgraphs], report
+
+
+@pytest.mark.corpus
+def test_a_pin_in_the_body_of_a_composite_pins_it_whole():
+    assert devices_by_subgraph(pin_type="SOFTMAX=GPU")[0][1] == {"GPU"}
+    assert devices_by_subgraph(pin_type="SOFTMAX=CPU", strategy="greedy")[0][1] == {"CPU"}
+    with pytest.raises(tflite_tac.UsageError, match="runs as a whole"):
+        devices_by_subgraph(pin_type=["SOFTMAX=GPU", "STABLEHLO_COMPOSITE=CPU"])
+
+
+@pytest.mark.corpus
+def test_a_device_without_the_kernel_must_take_the_whole_body(tmp_path):
+    profile = tmp_path / "dsp.toml"
+    profile.write_text("[hardware.DSP]\nrefused_ops = ['SOFTMAX']\nadvantage = 1000")
+    devices, report = devices_by_subgraph(profile=profile, devices="DSP,GPU")
+    (composite,) = (op for op in report.subgraphs[0].ops if op.op == "STABLEHLO_COMPOSITE")
+    assert "DSP" not in devices[1]
+    assert composite.refusals["DSP"][0].startswith("SOFTMAX in its body is refused")
+
+
+@pytest.mark.parametrize("name", ["gelu", "CUSTOM:Gelu"])
+def test_a_custom_op_is_pinned_by_its_code(name):
+    g = GraphBuilder()
+    g.ops.append(Op("CUSTOM", (g.input([4]),), (g.tensor([4]),), custom_code="Gelu"))
+    assert letters(greedy_tac(g.model(*g.ops[0].outputs), pin_type=f"{name}=CPU")) == "C"

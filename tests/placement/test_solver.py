@@ -2,6 +2,10 @@
 
 import itertools
 import random
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -110,3 +114,37 @@ def test_no_set_of_pins_beats_the_plan(profile, devices, ops):
                 costs.append(pinned.report.plan.cost)
         assert report.plan.optimal
         assert report.plan.cost == pytest.approx(min(costs), rel=1e-9)
+
+
+@pytest.mark.parametrize("devices", [2, 3])
+def test_a_cost_that_means_never_does_not_swamp_the_others(devices):
+    for seed in range(40):
+        problem, choices = random_problem(3 * seed + 1, devices, 6)
+        never = tuple(0 if device == problem.cpu else 1e25 for device in range(devices))
+        flows = [f._replace(download=never) if i % 3 else f for i, f in enumerate(problem.flows)]
+        problem = replace(problem, flows=flows)
+        best = min(plain_price(problem, each) for each in itertools.product(*choices))
+        assert plain_price(problem, solve(problem, choices).assignment) == pytest.approx(best)
+
+
+def test_a_script_may_use_highs_with_threads_of_its_own():
+    code = """
+import highspy
+from tests.placement.test_solver import *
+def own_solve():
+    highs = highspy.Highs()
+    highs.setOptionValue("threads", 2)
+    highs.addVariable(0, 1, 1)
+    assert highs.run() == highspy.HighsStatus.kOk
+own_solve()
+test_a_fractional_relaxation_is_branched_on()
+own_solve()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
+
+
+def test_a_failed_solve_is_not_called_optimal(monkeypatch):
+    monkeypatch.setattr("highspy.Highs.run", lambda self: None)
+    problem, choices = triangle()
+    solution = solve(problem, choices)
+    assert solution.slack == pytest.approx(price(problem, solution.assignment).total, abs=1e-3)

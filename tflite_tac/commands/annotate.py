@@ -1,9 +1,9 @@
 """Plan a model, and write the plan into it."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from tflite_tac.commands.options import PlanningOptions, planning_from
@@ -13,7 +13,7 @@ from tflite_tac.errors import UsageError
 from tflite_tac.files import replacing
 from tflite_tac.report.model import Report
 from tflite_tac.serde import runtime_metadata
-from tflite_tac.serde.edit import EditedFile, edit_file
+from tflite_tac.serde.edit import EditedFile, edit_file, is_external_file
 from tflite_tac.serde.reader import read_model
 from tflite_tac.serde.source import ModelInput, PathLike, Source
 
@@ -24,12 +24,15 @@ if TYPE_CHECKING:
 class Annotated:
     """A model with its plan. Nothing is written until `save`."""
 
-    def __init__(self, report: Report, edited: EditedFile, plan_bytes: bytes) -> None:
+    def __init__(
+        self, report: Report, edited: EditedFile, plan_bytes: bytes, external_files: list[str]
+    ) -> None:
         self.report = report
         self.verification: Verification | None = None
         """What `verify=True` found."""
         self._edited = edited
         self._plan_bytes = plan_bytes
+        self._external_files = external_files
 
     def to_bytes(self) -> bytes:
         return b"".join(self._edited.chunks())
@@ -40,12 +43,14 @@ class Annotated:
         `export_runtime_metadata` also writes the plan alone, as out.rtmeta for out.tflite.
         """
         source = self._edited.source
+        if self._external_files and is_external_file(path, self._external_files, source):
+            raise UsageError(f"{path}: the model's external weights are in that file")
         replaces_input = source.is_at(path)
         saved = False
         try:
             with ExitStack() as stack:
                 if export_runtime_metadata:
-                    sidecar = stack.enter_context(replacing(_sidecar(path)))
+                    sidecar = stack.enter_context(replacing(_sidecar(path, source)))
                     sidecar.write(self._plan_bytes)
                     sidecar.flush()
                 with replacing(path) as file:
@@ -80,7 +85,7 @@ def annotate(
     if any(tensor.external_buffer for tensors in file.tensors for tensor in tensors):
         report = with_warnings(report, "some weights are in other files; keep those beside it")
     edited = edit_file(file, planned.forecast.model, entries)
-    result = Annotated(report, edited, entries[runtime_metadata.NAME])
+    result = Annotated(report, edited, entries[runtime_metadata.NAME], file.external_files)
     if verify:
         # Here, so that a plain `annotate` does not pay for the import.
         from tflite_tac.commands.verify import verified
@@ -104,10 +109,8 @@ def run_tac(model_path: PathLike, targets: Sequence[str], output_path: PathLike)
     return True
 
 
-def _sidecar(path: PathLike) -> Path:
-    model = Path(path)
-    if not model.name or model.suffix.lower() == ".rtmeta":
-        raise UsageError(
-            f"{path}: no name is left for the .rtmeta file; end the model's in .tflite"
-        )
-    return model.with_suffix(".rtmeta")
+def _sidecar(path: PathLike, source: Source) -> str:
+    sidecar = re.sub(r"(?i)\.(tflite|lite)$", "", os.fspath(path)) + ".rtmeta"
+    if source.is_at(sidecar):
+        raise UsageError(f"{sidecar}: the exported plan would overwrite the input")
+    return sidecar

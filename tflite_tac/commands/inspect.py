@@ -6,7 +6,6 @@ from tflite_tac.commands.options import Planning, PlanningOptions, given, planni
 from tflite_tac.commands.planned import Planned, advised, plan_file, with_warnings
 from tflite_tac.commands.stored_plan import read_stored
 from tflite_tac.placement.blockers import blockers
-from tflite_tac.placement.forecast import forecast
 from tflite_tac.placement.pins import Pins
 from tflite_tac.report.build import build_report
 from tflite_tac.report.model import Report
@@ -23,9 +22,8 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
     planning = planning_from(options)
     file = read_model(model)
     stored = read_stored(file.model)
-    if stored.found and not given(options):
-        target, plan = stored.found
-        stock = forecast(file.model, target)
+    if stored.found and stored.forecast and not given(options):
+        (target, plan), stock = stored.found, stored.forecast
         name = file.source.file_name
         report = build_report(
             stock, plan, blockers(stock), name=name, stored_plan="current", stored=True

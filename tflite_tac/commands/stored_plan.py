@@ -2,16 +2,17 @@
 
 import json
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tflite_tac.commands.options import Planning
 from tflite_tac.errors import TacError
 from tflite_tac.graph import Model, Op, Subgraph
-from tflite_tac.hardware.device import ACCEPTED, Device, Support, Transfer, Verdict
+from tflite_tac.hardware.device import ACCEPTED, Device, Support, Verdict
 from tflite_tac.hardware.profile import Profile, load_built_in, profile_from
 from tflite_tac.hardware.target import Target
-from tflite_tac.placement.forecast import Forecast
+from tflite_tac.placement.forecast import Forecast, forecast
 from tflite_tac.placement.plan import Plan
 from tflite_tac.report.model import StoredPlan
 from tflite_tac.serde import runtime_metadata as rm
@@ -21,20 +22,18 @@ from tflite_tac.settings import Section, normal_key
 PROVENANCE = "TAC_PROVENANCE"
 FORMAT = 1
 
-_SAMPLE_BYTES = 2**20
 
-
-def metadata_entries(forecast: Forecast, plan: Plan, planning: Planning) -> dict[str, bytes]:
-    provenance = _provenance(forecast.model, plan, planning)
+def metadata_entries(stock: Forecast, plan: Plan, planning: Planning) -> dict[str, bytes]:
+    provenance = _provenance(stock.model, plan, planning)
     return {
-        rm.NAME: rm.encode(_runtime_metadata(forecast, plan)),
+        rm.NAME: rm.encode(_runtime_metadata(stock, plan)),
         PROVENANCE: json.dumps(provenance, separators=(",", ":")).encode(),
     }
 
 
-def _runtime_metadata(forecast: Forecast, plan: Plan) -> rm.RuntimeMetadata:
+def _runtime_metadata(stock: Forecast, plan: Plan) -> rm.RuntimeMetadata:
     subgraphs = []
-    for table, assignment in zip(forecast.tables, plan.assignments, strict=True):
+    for table, assignment in zip(stock.tables, plan.assignments, strict=True):
         columns = [
             [
                 rm.REFUSED if verdict.refusals else costs[device]
@@ -44,7 +43,7 @@ def _runtime_metadata(forecast: Forecast, plan: Plan) -> rm.RuntimeMetadata:
         ]
         ops = map(rm.OpMetadata, range(len(assignment)), assignment, zip(*columns, strict=True))
         subgraphs.append(rm.SubgraphMetadata(tuple(ops)))
-    return rm.RuntimeMetadata(rm.HardwareMetadata(tuple(forecast.target.names)), tuple(subgraphs))
+    return rm.RuntimeMetadata(rm.HardwareMetadata(tuple(stock.target.names)), tuple(subgraphs))
 
 
 def _provenance(model: Model, plan: Plan, planning: Planning) -> dict[str, Any]:
@@ -67,7 +66,9 @@ def _provenance(model: Model, plan: Plan, planning: Planning) -> dict[str, Any]:
         settings = {k: v for k, v in profile.settings.items() if normal_key(k) != "calibration"}
         provenance["profile_settings"] = settings
     if own := [device for device in target.devices if device not in profile.devices.values()]:
-        provenance["hardware"] = {device.name: _describe(device) for device in own}
+        moving = (t for subgraph in model.subgraphs for t in subgraph.tensors if not t.is_constant)
+        sizes = sorted(set(map(target.moved_bytes, moving)))
+        provenance["hardware"] = {device.name: _describe(device, sizes) for device in own}
     return provenance
 
 
@@ -79,16 +80,14 @@ def was_lossy(model: Model) -> bool:
         return False
 
 
-def _describe(device: Device) -> dict[str, Any]:
-    """Its op costs are in the plan. Transfers are kept as a straight line through two sizes."""
-    described: dict[str, Any] = {
+def _describe(device: Device, sizes: list[int]) -> dict[str, Any]:
+    """Its op costs are in the plan. Transfer costs go by the tensor's size in bytes."""
+    return {
         "startup": device.startup,
         "max_partitions": device.max_partitions or 0,
+        "upload": {str(size): device.upload(size) for size in sizes},
+        "download": {str(size): device.download(size) for size in sizes},
     }
-    for name, cost in (("upload", device.upload), ("download", device.download)):
-        slope = max(0.0, cost(_SAMPLE_BYTES) - cost(0)) / _SAMPLE_BYTES
-        described[name] = {"fixed": cost(0), "per_byte": slope}
-    return described
 
 
 @dataclass(frozen=True)
@@ -97,6 +96,7 @@ class Stored:
     problem: str = ""
     """Why it is stale."""
     found: tuple[Target, Plan] | None = None
+    forecast: Forecast | None = None
 
     @property
     def has_stand_ins(self) -> bool:
@@ -118,9 +118,23 @@ def read_stored(model: Model) -> Stored:
             return Stored("stale", "a newer tflite-tac wrote it")
         if provenance.text("fingerprint") != fingerprint(model):
             return Stored("stale", "the graph has changed since it was written")
-        return Stored("current", found=_rebuild(model, rm.decode(data), provenance))
+        metadata = rm.decode(data)
+        target, plan = _rebuild(model, metadata, provenance)
     except (TacError, ValueError, TypeError, AttributeError, RecursionError) as error:
         return Stored("stale", f"it can't be read: {error}")
+    return _judged(forecast(model, target), plan, metadata)
+
+
+def _judged(stock: Forecast, plan: Plan, metadata: rm.RuntimeMetadata) -> Stored:
+    """Another release may have made the plan, with other support rules and costs."""
+    for index, (usable, assignment) in enumerate(zip(stock.usable, plan.assignments, strict=True)):
+        for op, device in enumerate(assignment):
+            if not usable[device][op]:
+                where = f"op {op} of subgraph {index} on {stock.target.names[device]}"
+                return Stored("stale", f"it puts {where}, which refuses it or gets it wrong")
+    if rm.encode(_runtime_metadata(stock, plan)) != rm.encode(metadata):
+        plan = replace(plan, slack=None)
+    return Stored("current", found=(stock.target, plan), forecast=stock)
 
 
 def _rebuild(
@@ -180,16 +194,18 @@ class _StoredSupport(Support):
 
 def _stand_in(name: str, described: Section, costs: dict[Op, float]) -> Device:
     """For users' own hardware, whose code a stored model must not be able to summon."""
-    upload, download = (
-        Transfer(section.number("fixed"), section.number("per_byte"))
-        for section in (described.section("upload"), described.section("download"))
-    )
+
+    def transfer(key: str) -> Callable[[int], float]:
+        by_size = described.section(key)
+        known = {size: by_size.number(size) for size in by_size.values}
+        return lambda nbytes: known.get(str(nbytes), 0.0)
+
     return Device(
         name,
         _StoredSupport(costs),
         costs.__getitem__,
-        upload,
-        download,
+        transfer("upload"),
+        transfer("download"),
         described.number("startup"),
         described.count("max_partitions") or None,
         prices_refused_ops=False,

@@ -88,7 +88,7 @@ class Device:
     """The names of the rules to try for it; None for all of them."""
     refused_ops: frozenset[str] = frozenset()
     supported_ops: frozenset[str] | None = None
-    """Op types or custom codes, upper-cased; None for no such list."""
+    """Op types, or CUSTOM:<code>, upper-cased; None for no such list."""
     prices_refused_ops: bool = True
     """False for users' hardware, whose `cost` is only promised ops that it accepts."""
 
@@ -105,7 +105,7 @@ class Device:
             return ["Flex ops run in TensorFlow, on the CPU"]
         if not self.refused_ops and self.supported_ops is None:
             return []
-        names = {op.type, op.label.upper()}
+        names = {op.type, f"CUSTOM:{op.custom_code}".upper()}
         if names & self.refused_ops:
             return [f"{op.label} is among the profile's refused_ops"]
         if self.supported_ops is not None and not names & self.supported_ops:

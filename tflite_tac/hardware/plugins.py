@@ -1,6 +1,7 @@
 """Turn users' Hardware objects into devices, holding them to their contract."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
@@ -18,7 +19,8 @@ def installed_hardware() -> dict[str, Callable[[], Any]]:
     # Slow to import, and most runs never need it.
     from importlib.metadata import entry_points
 
-    return {point.name.upper(): point.load for point in entry_points(group=ENTRY_POINT_GROUP)}
+    points = entry_points(group=ENTRY_POINT_GROUP)
+    return {re.sub(r"\W", "_", point.name.upper()): point.load for point in points}
 
 
 def load_installed(name: str, load: Callable[[], Any], profile: Profile) -> Device:
@@ -47,7 +49,11 @@ def as_device(hardware: Any, profile: Profile, name: str = "") -> Device:
         raise UsageError(f"hardware {plugin.name}: max_partitions is {limit!r}, not a count")
     rewrites = getattr(hardware, "rewrites", Hardware.rewrites)
     if rewrites is not None:
-        rewrites = (rewrites,) if isinstance(rewrites, str) else tuple(rewrites)
+        is_list = isinstance(rewrites, Iterable) and not isinstance(rewrites, str)
+        rewrites = tuple(map(str, rewrites if is_list else [rewrites]))
+    refuses = getattr(type(hardware), "refusals", Hardware.refusals) is not Hardware.refusals
+    if plugin.name == CPU and refuses:
+        raise UsageError("hardware CPU can't have refusals: the CPU runs whatever is left")
     usual = profile.devices[CPU] if plugin.name == CPU else profile
     return Device(
         name=plugin.name,
@@ -93,7 +99,7 @@ class _Plugin(Support):
             raise self._error(method, argument, f"raised {error!r}") from error
 
     def checked(self, cost: Any, member: str, argument: object = None) -> float:
-        if isinstance(cost, bool) or not isinstance(cost, Real) or not 0 <= float(cost) < 1e30:
+        if isinstance(cost, bool) or not isinstance(cost, Real) or cost < 0 or not cost < 1e30:
             raise self._error(member, argument, f"gave {cost!r}, not a finite number of 0 or more")
         return float(cost)
 

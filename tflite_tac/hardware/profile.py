@@ -52,6 +52,8 @@ def built_in_names() -> list[str]:
 
 def load_profile(name_or_path: str | os.PathLike[str]) -> Profile:
     """A built-in profile by name, in any letter case, or a TOML file."""
+    if not isinstance(name_or_path, str | os.PathLike):
+        raise UsageError(f"a profile is a name or a path, not {name_or_path!r}")
     path = _locate(os.fspath(name_or_path), Path())
     profile = profile_from(_read_extended(path, ()), str(path), path.stem)
     return replace(profile, is_built_in=path.parent == _BUILT_IN)
@@ -135,6 +137,10 @@ def _read_device(name: str, top: Section) -> Device:
         rates = Section(merged(cpu.section("rates").values, rates.values), rates.file, rates.path)
         advantage *= cpu.number("advantage", 1.0, positive=True)
 
+    model = costs.choice("costs", COSTS, "")
+    if model.startswith("tac") and section.section("rates").values:
+        raise section.error("rates", f"can't be set: the costs {model} have none")
+
     def transfer(key: str) -> Transfer:
         usual = Transfer() if is_cpu else _read_transfer(top.section(key), Transfer())
         return _read_transfer(section.section(key), usual)
@@ -142,7 +148,7 @@ def _read_device(name: str, top: Section) -> Device:
     return Device(
         name=name.upper(),
         support=SUPPORT[section.choice("support", SUPPORT, "all")](),
-        cost=COSTS[costs.choice("costs", COSTS, "")](rates, advantage),
+        cost=COSTS[model](rates, advantage),
         upload=transfer("upload"),
         download=transfer("download"),
         startup=section.number("startup"),
@@ -168,5 +174,5 @@ def _read_ops(section: Section, key: str) -> frozenset[str]:
         if name not in OP_CODES and not name.startswith("CUSTOM:"):
             hint = suggestion(name, OP_CODES) or f"; for a custom op write 'CUSTOM:{text}'"
             raise section.error(key, f"has the unknown op {text!r}{hint}")
-        names.add(name.removeprefix("CUSTOM:"))
+        names.add(name)
     return frozenset(names)

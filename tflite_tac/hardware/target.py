@@ -44,7 +44,11 @@ def resolve_target(profile: str | os.PathLike[str] | Profile, devices: Devices) 
     for item in (
         [devices] if isinstance(devices, str) or not hasattr(devices, "__iter__") else devices
     ):
-        wanted += item.replace(",", " ").upper().split() if isinstance(item, str) else [item]
+        wanted += (
+            item.replace(",", " ").replace("-", "_").upper().split()
+            if isinstance(item, str)
+            else [item]
+        )
     if not wanted:
         raise UsageError(f"no device is listed; known devices: {_known(loaded)}")
     chosen: dict[str, Device] = {}

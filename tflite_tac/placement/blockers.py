@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from tflite_tac.placement.delegation import Offer
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.placement.partitions import connected
-from tflite_tac.placement.problem import move
+from tflite_tac.placement.problem import Ledger
 from tflite_tac.placement.table import CostTable
 
 _FIRST_DEVICE = 0
@@ -29,11 +29,11 @@ def blockers(forecast: Forecast) -> list[Blocker]:
     for index, (table, offer) in enumerate(zip(forecast.tables, forecast.offers, strict=True)):
         if offer is None or len(offer.kept) == len(offer.groups):
             continue
-        devices = [*forecast.assignments[index], forecast.target.cpu]
+        ledger = Ledger(table.problem, forecast.assignments[index])
         unpaid = 0.0 if offer.kept else table.problem.startup[_FIRST_DEVICE]
         for blocker in _outwards(index, table, offer):
             ops = blocker.ops + blocker.stranded
-            blocker.gain = move(table.problem, devices, ops, _FIRST_DEVICE) - unpaid
+            blocker.gain = ledger.move(ops, _FIRST_DEVICE) - unpaid
             unpaid = 0.0
             found.append(blocker)
     return sorted(found, key=lambda blocker: (-blocker.gain, blocker.subgraph, blocker.ops))

@@ -105,8 +105,12 @@ def forecast(model: Model, target: Target) -> Forecast:
 def follow_callers(tables: Sequence[CostTable], assignments: list[list[int]]) -> None:
     """Put the body of each composite that runs as one kernel where that composite is."""
     for index, table in enumerate(tables):
-        outermost = table.caller
-        while outermost and (further := tables[outermost[0]].caller):
-            outermost = further
-        if outermost:
-            assignments[index] = [assignments[outermost[0]][outermost[1]]] * len(assignments[index])
+        if caller := outermost_caller(tables, index):
+            assignments[index] = [assignments[caller[0]][caller[1]]] * len(table.subgraph.ops)
+
+
+def outermost_caller(tables: Sequence[CostTable], index: int) -> tuple[int, int] | None:
+    caller = tables[index].caller
+    while caller and (further := tables[caller[0]].caller):
+        caller = further
+    return caller

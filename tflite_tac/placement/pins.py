@@ -1,6 +1,7 @@
 """Turn users' pins and subgraph filters into a device for each op that they name."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -91,6 +92,8 @@ def _matcher(flag: str, subject: str, model: Model) -> Callable[[Op], object]:
         search = _compile(flag, subject).search
         return lambda op: (search(op.name) is None) == (flag == "--pin-except")
     wanted = subject.strip().upper()
+    if wanted.startswith("CUSTOM:"):
+        return lambda op: f"CUSTOM:{op.custom_code}".upper() == wanted
     labels = {op.label.upper() for subgraph in model.subgraphs for op in subgraph.ops}
     # A word that is close to no builtin may be a custom op that this model lacks.
     if wanted not in labels and wanted not in OP_CODES and (hint := suggestion(wanted, OP_CODES)):
@@ -100,6 +103,9 @@ def _matcher(flag: str, subject: str, model: Model) -> Callable[[Op], object]:
 
 def _compile(flag: str, pattern: str) -> re.Pattern[str]:
     try:
-        return re.compile(pattern)
+        with warnings.catch_warnings():
+            # Python warns of patterns that a later release may read differently.
+            warnings.simplefilter("ignore")
+            return re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
         raise UsageError(f"{flag}: {pattern!r} is no regular expression: {error}") from error

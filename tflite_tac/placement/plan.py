@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tflite_tac.errors import UsageError
 from tflite_tac.placement.delegation import delegate
-from tflite_tac.placement.forecast import Forecast, follow_callers
+from tflite_tac.placement.forecast import Forecast, follow_callers, outermost_caller
 from tflite_tac.placement.partitions import first_reader
 from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.solver import solve
@@ -25,6 +25,7 @@ class Plan:
 
 def plan(forecast: Forecast, strategy: str, pins: Pins) -> Plan:
     """It obeys pins, and puts no op where it is refused or known to go wrong."""
+    pins = _lifted(forecast, pins)
     check_pins(forecast, pins)
     assignments, slack = [], 0.0
     for index, table in enumerate(forecast.tables):
@@ -42,6 +43,22 @@ def plan(forecast: Forecast, strategy: str, pins: Pins) -> Plan:
         assignments.append(assignment)
     follow_callers(forecast.tables, assignments)
     return Plan(assignments, strategy, None if strategy == "greedy" else slack)
+
+
+def _lifted(forecast: Forecast, pins: Pins) -> Pins:
+    """A composite that can run as one kernel moves as a whole, so a pin in its body pins it."""
+    lifted = [dict(each) for each in pins]
+    for index, pinned in enumerate(pins):
+        if pinned and (caller := outermost_caller(forecast.tables, index)):
+            subgraph, op = caller
+            wanted = {*pinned.values(), lifted[subgraph].setdefault(op, min(pinned.values()))}
+            if len(wanted) > 1:
+                names = " and ".join(forecast.target.names[device] for device in sorted(wanted))
+                raise UsageError(
+                    f"op {op} of subgraph {subgraph} is a composite that runs as a whole, "
+                    f"but its parts are pinned to {names}"
+                )
+    return lifted
 
 
 def _choices(table: CostTable, takes: list[list[bool]], pins: dict[int, int]) -> list[list[int]]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 Assignment = Sequence[int]
@@ -33,14 +32,6 @@ class Problem:
     idle: frozenset[int] = frozenset()
     """Ops that do no work at inference time, and so start no device."""
 
-    @cached_property
-    def flows_by_op(self) -> list[list[int]]:
-        found: list[list[int]] = [[] for _ in range(len(self.costs) + 1)]
-        for index, flow in enumerate(self.flows):
-            for op in (flow.producer, *flow.readers):
-                found[op].append(index)
-        return found
-
 
 @dataclass(frozen=True)
 class Price:
@@ -56,33 +47,59 @@ class Price:
 def price(problem: Problem, assignment: Assignment) -> Price:
     """The plan, the forecast and the CPU alone are all priced here, so they compare directly."""
     used = {device for op, device in enumerate(assignment) if op not in problem.idle}
+    devices = [*assignment, problem.cpu]
     return Price(
         sum(costs[device] for costs, device in zip(problem.costs, assignment, strict=True)),
-        _transfers(problem.flows, [*assignment, problem.cpu]),
+        sum(
+            (
+                _moving(f, devices[f.producer], {devices[op] for op in f.readers})
+                for f in problem.flows
+            ),
+            0.0,
+        ),
         sum(problem.startup[device] for device in sorted(used)),
     )
 
 
-def move(problem: Problem, devices: list[int], ops: Collection[int], device: int) -> float:
-    """Give `ops` to `device`, and return what that saves, start-up aside.
-
-    `devices` is an assignment with the host's device appended. The work is local to the ops.
-    """
-    flows = [problem.flows[i] for i in sorted({i for op in ops for i in problem.flows_by_op[op]})]
-    saved = _transfers(flows, devices)
-    for op in ops:
-        saved += problem.costs[op][devices[op]] - problem.costs[op][device]
-        devices[op] = device
-    return saved - _transfers(flows, devices)
-
-
-def _transfers(flows: Iterable[Flow], devices: Sequence[int]) -> float:
+def _moving(flow: Flow, source: int, destinations: set[int]) -> float:
     """One download from the producer, and one upload to each other device that reads it."""
-    total = 0.0
-    for producer, readers, upload, download in flows:
-        source = devices[producer]
-        destinations = {devices[reader] for reader in readers}
-        destinations.discard(source)
-        if destinations:
-            total += download[source] + sum(upload[device] for device in destinations)
-    return total
+    destinations.discard(source)
+    if not destinations:
+        return 0.0
+    return flow.download[source] + sum(flow.upload[device] for device in destinations)
+
+
+class Ledger:
+    """An assignment that changes op by op. A move takes time for that op's tensors alone."""
+
+    def __init__(self, problem: Problem, assignment: Assignment) -> None:
+        self._problem = problem
+        self._devices = [*assignment, problem.cpu]
+        self._written: list[list[int]] = [[] for _ in self._devices]
+        self._read: list[list[int]] = [[] for _ in self._devices]
+        self._readers = [[0] * len(problem.startup) for _ in problem.flows]
+        for index, flow in enumerate(problem.flows):
+            self._written[flow.producer].append(index)
+            for op in flow.readers:
+                self._read[op].append(index)
+                self._readers[index][self._devices[op]] += 1
+
+    def move(self, ops: Collection[int], device: int) -> float:
+        """Give these ops to the device, and return what that saves, start-up aside."""
+        flows = sorted({flow for op in ops for flow in self._written[op] + self._read[op]})
+        saved = self._transfers(flows)
+        for op in ops:
+            old, self._devices[op] = self._devices[op], device
+            saved += self._problem.costs[op][old] - self._problem.costs[op][device]
+            for flow in self._read[op]:
+                self._readers[flow][old] -= 1
+                self._readers[flow][device] += 1
+        return saved - self._transfers(flows)
+
+    def _transfers(self, flows: list[int]) -> float:
+        total = 0.0
+        for index in flows:
+            flow = self._problem.flows[index]
+            reading = {device for device, count in enumerate(self._readers[index]) if count}
+            total += _moving(flow, self._devices[flow.producer], reading)
+        return total

@@ -23,12 +23,13 @@ _TIE_BREAK = 1e-6
 # Effort is bounded by counts and not by the clock, so that equal input gives equal output.
 _MAX_NODES = 500
 _MAX_OPS_TO_BRANCH_ON = 1000
+_ROUNDS_WELL = 1e8
 # A quarter faster here than HiGHS's default.
 _DEVEX_PRICING = 1
 
 
 def solve_program(problem: Problem, choices: Sequence[Sequence[int]]) -> tuple[list[int], float]:
-    """The best assignment found, start-up aside, and how much cheaper the best may be."""
+    """The best assignment found, and a cost that none is below; both leave start-up aside."""
     allowed = np.zeros((len(choices) + 1, len(problem.startup)), bool)
     allowed[-1, problem.cpu] = True
     ops = np.repeat(np.arange(len(choices)), [len(row) for row in choices])
@@ -37,19 +38,25 @@ def solve_program(problem: Problem, choices: Sequence[Sequence[int]]) -> tuple[l
     program = _Program(problem, allowed)
     shares, bound = program.run(integer=False)
     undecided = shares.max(axis=1) < 1 - 1e-6
-    if not undecided.any():
-        return shares[:-1].argmax(axis=1).tolist(), 0.0
-
-    small = np.count_nonzero(allowed.sum(axis=1) > 1) <= _MAX_OPS_TO_BRANCH_ON
-    if small:
-        shares, bound = program.run(integer=True)
-    elif np.count_nonzero(undecided) <= _MAX_OPS_TO_BRANCH_ON:
-        # Keep what the relaxation settled, and branch on the rest alone.
-        shares, _ = _Program(problem, np.where(undecided[:, None], allowed, shares > 0.5)).run(True)
+    if undecided.any():
+        if np.count_nonzero(allowed.sum(axis=1) > 1) <= _MAX_OPS_TO_BRANCH_ON:
+            shares, bound = program.run(integer=True)
+        elif np.count_nonzero(undecided) <= _MAX_OPS_TO_BRANCH_ON:
+            # Keep what the relaxation settled, and branch on the rest alone.
+            rest = _Program(problem, np.where(undecided[:, None], allowed, shares > 0.5))
+            shares, _ = rest.run(integer=True)
     assignment = np.where(allowed, shares, -1)[:-1].argmax(axis=1).tolist()
-    cost = price(problem, assignment)
-    slack = cost.ops + cost.transfers - bound
-    return assignment, slack if slack > program.tolerance + 1e-9 * bound else 0.0
+    return assignment, bound * (1 + 1e-9) + program.tolerance
+
+
+def _ceiling(problem: Problem, allowed: NDArray[np.bool_], costs: Floats) -> float:
+    """More than the best assignment costs in all, so that a larger cost can be cut down to it.
+
+    Hardware may say "never" with a cost of 1e20, beside which the others would round to nothing.
+    """
+    cheapest = np.where(allowed[:-1], costs, np.inf).argmin(axis=1)
+    on_cpu = np.where(allowed[:-1, problem.cpu], problem.cpu, cheapest)
+    return 2 * min(price(problem, each.tolist()).total for each in (cheapest, on_cpu)) + 1
 
 
 class _Program:
@@ -70,14 +77,19 @@ class _Program:
         self.sign = np.where(self.column >= 0, 1 - 2 * self.constant, 0.0)
 
         self.offset, self.objective = 0.0, [np.zeros(self.choices)]
-        self._add_costs(np.arange(len(problem.costs)), np.array(problem.costs, float))
+        costs = np.array(problem.costs, float)
+        moves = np.array([[f.upload, f.download] for f in problem.flows], float)
+        if max(costs.max(), moves.max(initial=0)) > _ROUNDS_WELL:
+            ceiling = _ceiling(problem, allowed, costs)
+            costs, moves = np.minimum(costs, ceiling), np.minimum(moves, ceiling)
+        self._add_costs(np.arange(len(costs)), costs)
         self.lateness = (np.arange(allowed.shape[1]) - allowed.argmax(axis=1, keepdims=True))[own]
 
         one_each = self.column[count[:, 0] > 2]
         ones = np.ones(len(one_each))
         self.rows = [(one_each, np.ones(one_each.shape), ones, ones)]
         if problem.flows:
-            self._add_transfers(problem)
+            self._add_transfers(problem, moves[:, 0], moves[:, 1])
 
         # A profile may count in seconds, which would drown in the solver's absolute tolerances.
         sizes = np.abs(np.concatenate(self.objective))
@@ -85,12 +97,11 @@ class _Program:
         self.unit = min(1.0, float(sizes[len(sizes) // 2])) if len(sizes) else 1.0
         self.tolerance = _TIE_BREAK * self.unit * allowed.size
 
-    def _add_transfers(self, problem: Problem) -> None:
-        producers, readers, uploads, downloads = zip(*problem.flows, strict=True)
+    def _add_transfers(self, problem: Problem, upload: Floats, download: Floats) -> None:
+        producers, readers, _, _ = zip(*problem.flows, strict=True)
         flow = np.repeat(np.arange(len(readers)), [len(ops) for ops in readers])
         reader = np.array([op for ops in readers for op in ops])
         producer = np.array(producers)[flow]
-        upload, download = np.array(uploads, float), np.array(downloads, float)
         # With one reader, down = up + x[producer] - x[reader], which needs no column or row.
         alone = np.bincount(flow)[flow] == 1
         for ops, direction in ((producer[alone], 1), (reader[alone], -1)):
@@ -133,7 +144,6 @@ class _Program:
         highs = highspy.Highs()
         for option, value in {
             "output_flag": False,
-            "threads": 1,
             # The relaxation is small already, and presolving it costs more than it saves.
             "presolve": "on" if integer else "off",
             # Every coefficient is 1 or -1.
@@ -146,9 +156,12 @@ class _Program:
             highs.setOptionValue(option, value)
         highs.passModel(self._model(integer))
         highs.run()
-        shares = self.constant + self.sign * np.array(highs.getSolution().col_value)[self.column]
+        # A failed run leaves no values, and then each op gets its first device, unproven.
+        values = np.array(highs.getSolution().col_value or [0.0] * self.choices)
+        shares = self.constant + self.sign * values[self.column]
         info = highs.getInfo()
-        proven = integer or highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+        ended = highspy.HighsModelStatus
+        proven = highs.getModelStatus() in (ended.kOptimal, ended.kSolutionLimit)
         bound = info.mip_dual_bound if integer else info.objective_function_value
         return shares, max(self.offset + self.unit * bound, 0.0) if proven else 0.0
 

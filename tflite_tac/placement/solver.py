@@ -1,5 +1,6 @@
 """Find the cheapest assignment of one subgraph."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,31 +31,33 @@ def solve(problem: Problem, choices: Choices) -> Solution:
         left = [[device for device in row if device not in banned] for row in choices]
         if not all(row or op in problem.idle for op, row in enumerate(left)):
             continue
-        found = _solve_without_startup(problem, [row or [problem.cpu] for row in left])
-        cost = price(problem, found.assignment)
+        assignment, least = _solve_without_startup(problem, [row or [problem.cpu] for row in left])
+        cost = price(problem, assignment)
         if best is None or cost.total < best[0]:
-            best = cost.total, found.assignment
-        bound = cost.ops + cost.transfers - found.slack + sum(problem.startup[d] for d in paid)
-        used = {d for op, d in enumerate(found.assignment) if op not in problem.idle}
+            best = cost.total, assignment
+        is_proven = cost.ops + cost.transfers <= least
+        bound = min(least, cost.ops + cost.transfers) + sum(problem.startup[d] for d in paid)
+        used = {d for op, d in enumerate(assignment) if op not in problem.idle}
         for device in sorted(used - paid):
             if problem.startup[device] and bound < best[0]:
                 waiting.append((banned | {device}, paid))
             paid |= {device}
             bound += problem.startup[device]
-        if found.slack:
+        if not is_proven:
             unproven.append(bound)
     assert best is not None
     return Solution(best[1], max(0.0, best[0] - min(unproven, default=best[0])))
 
 
-def _solve_without_startup(problem: Problem, choices: Choices) -> Solution:
+def _solve_without_startup(problem: Problem, choices: Choices) -> tuple[list[int], float]:
+    """An assignment, and a cost such that it is the best if it costs no more."""
     choices = _without_hopeless(problem, choices)
     if all(len(row) == 1 for row in choices):
-        return Solution([row[0] for row in choices])
+        return [row[0] for row in choices], math.inf
     # Importing HiGHS takes longer than the rest of a small run.
     from tflite_tac.placement.program import solve_program
 
-    return Solution(*solve_program(problem, choices))
+    return solve_program(problem, choices)
 
 
 def _without_hopeless(problem: Problem, choices: Choices) -> Choices:

@@ -36,7 +36,7 @@ def cost_tables(model: Model, target: Target) -> list[CostTable]:
     costs = [_op_costs(*pair, target) for pair in zip(model.subgraphs, verdicts, strict=True)]
     callers = _price_composites(model, target, verdicts, costs)
     return [
-        _body_table(subgraph, target, callers[index])
+        _body_table(subgraph, target, verdicts[index], callers[index])
         if index in callers
         else CostTable(subgraph, verdicts[index], _problem(subgraph, target, costs[index]))
         for index, subgraph in enumerate(model.subgraphs)
@@ -73,20 +73,38 @@ def _price_composites(
     entries = {0, *(signature.subgraph for signature in model.signatures)}
     callers: dict[int, tuple[int, int]] = {}
     totals = cache(lambda body: tuple(map(sum, zip(*costs[body], strict=True))))
-    for index, subgraph in enumerate(model.subgraphs):
+
+    @cache
+    def first_refusal(body: int, device: int) -> Verdict | None:
+        """A device with no kernel for the composite has to run its body op by op."""
+        for op, verdict in zip(model.subgraphs[body].ops, verdicts[body][device], strict=True):
+            if verdict.refusals:
+                return Verdict((f"{op.label} in its body is refused: {verdict.refusals[0]}",))
+        return None
+
+    # Converters put a body after its caller, so this order does the innermost first.
+    for index, subgraph in reversed(list(enumerate(model.subgraphs))):
         for position, op in enumerate(subgraph.ops if model.callees[index] else ()):
             runs_whole = any(not verdicts[index][device][position].refusals for device in fusing)
             if op.type == "STABLEHLO_COMPOSITE" and runs_whole:
                 for body in set(op.called_subgraphs) - entries:
                     callers.setdefault(body, (index, position))
                     costs[index][position] = totals(body) or costs[index][position]
+                    for device in set(range(len(target.devices))) - set(fusing):
+                        if refusal := first_refusal(body, device):
+                            verdicts[index][device][position] = refusal
     return callers
 
 
-def _body_table(subgraph: Subgraph, target: Target, caller: tuple[int, int]) -> CostTable:
+def _body_table(
+    subgraph: Subgraph, target: Target, verdicts: list[list[Verdict]], caller: tuple[int, int]
+) -> CostTable:
     count, free = len(subgraph.ops), (0.0,) * len(target.devices)
-    problem = Problem([free] * count, [], free, target.cpu)
-    return CostTable(subgraph, [[ACCEPTED] * count] * len(free), problem, caller)
+    own = [
+        [ACCEPTED] * count if device.support.runs_composites else column
+        for device, column in zip(target.devices, verdicts, strict=True)
+    ]
+    return CostTable(subgraph, own, Problem([free] * count, [], free, target.cpu), caller)
 
 
 def _problem(subgraph: Subgraph, target: Target, costs: list[tuple[float, ...]]) -> Problem:

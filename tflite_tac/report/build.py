@@ -1,7 +1,8 @@
 """Make a Report from a forecast and a plan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from tflite_tac.graph import Op, Subgraph
 from tflite_tac.graph.facts import dequantizes_constant, inference_type, unknown_parts
@@ -45,6 +46,7 @@ def build_report(
         )
         for t, ours, theirs in zip(forecast.tables, planned.prices, stock.prices, strict=True)
     ]
+    entry = cache(lambda subgraph: _signature(model.reachable([subgraph]), costs))
     gap = plan.slack and plan.slack / (planned.cost or 1.0)
     return r.Report(
         format=r.FORMAT,
@@ -67,7 +69,7 @@ def build_report(
         ),
         cpu_only=r.CpuOnlySummary(sum(each.cpu_only for each in costs)),
         signatures=[
-            _signature(signature.key, model.reachable([signature.subgraph]), costs)
+            replace(entry(signature.subgraph), key=as_text(signature.key))
             for signature in model.signatures
         ],
         blockers=[
@@ -181,14 +183,14 @@ def _describe_output(op: Op) -> str:
     return f"{tensor.dtype}{list(tensor.shape_signature or tensor.shape)}".replace(" ", "")
 
 
-def _signature(key: str, subgraphs: list[int], costs: list[r.Costs]) -> r.SignatureReport:
+def _signature(subgraphs: list[int], costs: list[r.Costs]) -> r.SignatureReport:
     parts = [costs[index] for index in subgraphs]
     total = r.Costs(
         sum(part.plan for part in parts),
         sum(part.forecast for part in parts),
         sum(part.cpu_only for part in parts),
     )
-    return r.SignatureReport(as_text(key), subgraphs, total)
+    return r.SignatureReport("", subgraphs, total)
 
 
 def _hazard(placed: PlacedHazard, names: list[str]) -> r.HazardReport:

@@ -25,7 +25,7 @@ class PlanSummary:
     cost: float
     optimal: bool
     gap: float | None
-    """The share of `cost` that a better plan could at most save; None for a greedy plan."""
+    """The share of `cost` that a better plan could at most save; None if that is not known."""
     strategy: str
     stored: bool
     """Whether it was read from the model and not computed."""

@@ -3,9 +3,11 @@
 Its directory holds offsets from the start of the whole file, so they move with the model.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 from tflite_tac.errors import ModelError
 
@@ -13,6 +15,9 @@ _END = struct.Struct("<4s8xIIH")
 _END_64 = struct.Struct("<4s36xQQ")
 _LOCATOR_64 = struct.Struct("<4s4xQ4x")
 _ENTRY = struct.Struct("<4s16xIIHHH8xI")
+# A member's header: the magic, a plausible version, flags, and stored or deflated.
+_MEMBER = re.compile(rb"PK\x03\x04[\x0a-\x3f]\0..[\0\x08]\0", re.DOTALL)
+_MAX_FALSE_MATCHES = 4096
 _IN_ZIP_64 = 0xFFFFFFFF
 
 
@@ -56,16 +61,23 @@ def find_zip(data: memoryview, after: int) -> AppendedZip | None:
 
 def _find_end(data: memoryview, after: int) -> int | None:
     """The end record is followed by its comment, and by nothing else but stray padding."""
-    first = max(after, len(data) - _END.size - 0xFFFF)
-    tail = bytes(data[first:])
-    found = len(tail)
-    while (found := tail.rfind(b"PK\x05\x06\0\0\0\0", 0, found)) >= 0:
-        if found + _END.size <= len(tail):
-            _, size, stated, comment = _END.unpack_from(tail, found)
-            slack = len(tail) - found - _END.size - comment
-            has_directory = _starts(data, first + found - size, b"PK\x01\x02")
-            if slack == 0 or (slack > 0 and (has_directory or stated == first + found)):
-                return first + found
+    whole = cast(bytes, data.obj)
+    end = len(data)
+    for _ in range(_MAX_FALSE_MATCHES):
+        if (end := whole.rfind(b"PK\x05\x06\0\0\0\0", after, end)) < 0:
+            break
+        if end + _END.size <= len(data):
+            _, size, stated, comment = _END.unpack_from(data, end)
+            slack = len(data) - end - _END.size - comment
+            is_sound = (
+                stated == end
+                or _starts(data, end - size, b"PK\x01\x02")
+                or _starts(data, end - _LOCATOR_64.size, b"PK\x06\x07")
+            )
+            if slack == 0 or (slack > 0 and is_sound):
+                return end
+    if _MEMBER.search(data, after):
+        raise ModelError("the file is truncated or damaged: its appended zip has no end")
     return None
 
 

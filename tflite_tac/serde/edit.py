@@ -10,10 +10,11 @@ The plan head is marked, and the next annotation replaces it. A graph head stays
 
 from __future__ import annotations
 
+import os
 import struct
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tflite_tac.errors import ModelError
@@ -22,7 +23,7 @@ from tflite_tac.serde import schema
 from tflite_tac.serde.appended_zip import Offset, find_zip
 from tflite_tac.serde.reader import ModelFile, blaming
 from tflite_tac.serde.root import HEAD_ALIGNMENT, Root
-from tflite_tac.serde.source import Source
+from tflite_tac.serde.source import PathLike, Source
 from tflite_tac.serde.tables import MAX_FLATBUFFER_BYTES, Reader, Table, Writer
 
 # Root offset, file identifier, mark, head length, checksum of the rest of the head.
@@ -67,8 +68,10 @@ def edit_file(file: ModelFile, model: Model, entries: Mapping[str, bytes]) -> Ed
         return EditedFile(file.source)
     with blaming(file.source.name):
         start = _plan_head_length(file.data)
+        if start and not _hides_nothing(file.data, start, entries):
+            start = 0
         table = Reader(file.data).root(start)
-        _refuse_hidden_offsets(file, table)
+        _refuse_hidden_offsets(file)
         root = Root.read(table, start)
         free_slots = _free_slots(file, table, root, entries)
         head = b""
@@ -111,6 +114,26 @@ def _plan_head_length(data: memoryview) -> int:
     )
 
 
+def _hides_nothing(data: memoryview, start: int, ours: Container[str]) -> bool:
+    """Whether the Model table behind the plan head, which nobody reads, is still sound."""
+    try:
+        outer, inner = (Root.read(Reader(data).root(at), start) for at in (0, start))
+    except (struct.error, ModelError):
+        return False
+    slots = {entry.buffer for entry in outer.metadata if entry.name in ours}
+    contents = [
+        (
+            root.version,
+            root.pointers,
+            # The head gives a file that had no buffers its empty first one.
+            [(i, ref) for i, ref in enumerate(root.buffers) if i not in slots and inner.buffers],
+            [entry for entry in root.metadata if entry.name not in ours],
+        )
+        for root in (outer, inner)
+    ]
+    return contents[0] == contents[1]
+
+
 def _free_slots(file: ModelFile, table: Table, root: Root, names: Mapping[str, bytes]) -> list[int]:
     """Buffers that hold nothing but old entries, as they do after another tool's repack."""
     old = {entry.buffer for entry in root.metadata if entry.name in names}
@@ -127,17 +150,27 @@ def _free_slots(file: ModelFile, table: Table, root: Root, names: Mapping[str, b
     ]
 
 
-def _refuse_hidden_offsets(file: ModelFile, table: Table) -> None:
+def _refuse_hidden_offsets(file: ModelFile) -> None:
     dispatches = any(op.custom_code == "DISPATCH_OP" for s in file.model.subgraphs for op in s.ops)
     if dispatches or file.model.find_metadata("NPU_BYTE_CODE") is not None:
         raise ModelError(
             "it holds precompiled NPU bytecode (DISPATCH_OP), which is found by a file offset "
             "that can't be moved safely; annotate the model before compiling it for the NPU"
         )
-    own_name = file.source.file_name or None
-    for group in table.tables(schema.Model.external_buffer_groups):
-        if group.string(schema.EXTERNAL_GROUP_NAME).removeprefix("./") == own_name:
-            raise ModelError("its external buffers lie in the model file itself, at fixed offsets")
+    if file.source.path and is_external_file(file.source.path, file.external_files, file.source):
+        raise ModelError("its external buffers lie in the model file itself, at fixed offsets")
+
+
+def is_external_file(path: PathLike, names: Iterable[str], source: Source) -> bool:
+    """Whether `path` holds weights of the model, as it lies at its source or would lie there."""
+    places = [path, *filter(None, [source.path])]
+    folders = {os.path.dirname(f(p)) for p in places for f in (os.path.abspath, os.path.realpath)}
+    return any(
+        os.path.realpath(os.path.join(folder, name)) == os.path.realpath(path)
+        for name in names
+        if "\0" not in name
+        for folder in folders
+    )
 
 
 def _moved_offsets(file: ModelFile, shift: int) -> list[tuple[int, bytes]]:

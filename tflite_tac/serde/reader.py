@@ -34,6 +34,8 @@ class ModelFile:
     """Each subgraph's tensors in stored order."""
     buffers: list[memoryview | None]
     payloads: Payloads
+    external_files: list[str]
+    """Other files that hold weights: absolute, or relative to the model's folder."""
 
 
 def read_model(model: ModelInput) -> ModelFile:
@@ -91,7 +93,10 @@ class _ModelReader:
         ]
         model = replace(model, subgraphs=tuple(subgraphs))
         _check_calls(model)
-        return ModelFile(source, self.root.reader.data, model, tensors, self.buffers, self.payloads)
+        groups = self.root.tables(schema.Model.external_buffer_groups)
+        external = [group.string(schema.EXTERNAL_GROUP_NAME) for group in groups]
+        data = self.root.reader.data
+        return ModelFile(source, data, model, tensors, self.buffers, self.payloads, external)
 
     def _subgraph_tables(self) -> list[Table]:
         count = self.root.span(schema.Model.subgraphs, 4)[1]

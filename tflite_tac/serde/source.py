@@ -72,7 +72,7 @@ class Source:
     def is_at(self, path: PathLike) -> bool:
         try:
             return self.path is not None and os.path.isfile(path) and self.path.samefile(path)
-        except OSError:
+        except (OSError, TypeError, ValueError):
             return False
 
     def view(self) -> memoryview:
