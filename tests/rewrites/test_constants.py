@@ -77,7 +77,8 @@ def test_a_fixed_shape_and_what_is_made_from_it(runtime, rng):
     ],
 )
 def test_what_the_kernel_might_do_otherwise_is_left_to_it(op_type, values, dtype, reason):
-    assert_declines(constant_op(op_type, values, dtype, [1]), "fold-constants", reason)
+    size = values[1] if op_type == "RANGE" else 1
+    assert_declines(constant_op(op_type, values, dtype, [size]), "fold-constants", reason)
 
 
 def test_quantized_arithmetic_is_left_alone():

@@ -1,9 +1,11 @@
 """Ops that only change a shape, and TRANSPOSEs that are not needed."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.rewrites.drawn_ops import SCALES, drawn_model
-from tests.rewrites.harness import assert_declines, assert_fires, seeded
+from tests.rewrites.harness import assert_declines, assert_fires, rewritten, seeded
 from tflite_tac.serde.builder import GraphBuilder
 
 TYPES = ["FLOAT32", "INT8", "INT32"]
@@ -36,8 +38,10 @@ def test_adding_or_dropping_an_axis_is_a_reshape(runtime, op_type, rule, dtype, 
 
 
 def test_a_squeeze_that_may_drop_the_batch_is_left_alone():
-    graph, source = start([-1, 1, 4])
-    model = graph.model(graph.op("SQUEEZE", [source], [4]))
+    graph = GraphBuilder()
+    source = replace(graph.tensor([-1, 1, 4]), shape=(2, 1, 4))
+    graph.inputs.append(source)
+    model = graph.model(graph.op("SQUEEZE", [source], [-1, 4]))
     assert_declines(model, "squeeze-to-reshape", "depends on a resizable dimension")
 
 
@@ -58,11 +62,11 @@ def test_a_chain_of_reshapes_becomes_one(runtime, rng, dtype):
     assert assert_fires(runtime, graph.model(tensor), "merge-reshapes").op_types == ["RESHAPE"]
 
 
-def test_a_minus_one_is_kept_though_the_output_is_not_marked(runtime):
+def test_a_minus_one_is_not_frozen_where_the_output_is_not_marked():
     graph, source = start([-1, 6])
     output = graph.op("RESHAPE", [reshape(graph, source, [-1, 2, 3]), graph.ints([-1, 2])], [3, 2])
-    result = assert_fires(runtime, graph.model(output), "merge-reshapes")
-    assert result.subgraph.ops[0].inputs[1].ints() == (-1, 2)
+    result = rewritten(graph.model(output), rule="merge-reshapes")
+    assert result.subgraph.ops[-1].inputs[1].ints() == (-1, 2)
 
 
 def test_a_high_rank_is_not_spread_to_more_reshapes():

@@ -32,6 +32,10 @@ def lower_rank_arg_max(op: Op, build: Builder) -> list[Tensor]:
     view = groups.view(build, source)
     if is_top:
         return lowered(op, build, [view, *op.inputs[1:]], _shapes(op, groups))
+    if axis == view.rank - 1:
+        # Along the channels, a GPU may pick their padding, and breaks ties its own way.
+        *outer, rows, size = dims(view)
+        view, axis = build.reshape(source, (merged(outer), rows, size, 1)), 2
     shape = dims(view)[:axis] + dims(view)[axis + 1 :]
     return lowered(op, build, [view, build.ints([axis])], [shape])
 
