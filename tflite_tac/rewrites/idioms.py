@@ -62,6 +62,17 @@ def lowest_value(tensor: Tensor) -> float:
     return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
 
 
+def copied(build: Builder, source: Tensor) -> Tensor:
+    """The same values in memory of their own. A RESHAPE would share it, and be tidied away."""
+    shape = dims(source)
+    # The CPU's MUL by 1 would work in place, and turn an infinity into the largest float.
+    if inverse := {"BOOL": "LOGICAL_NOT", "FLOAT32": "NEG"}.get(source.dtype):
+        return build.op(inverse, [build.op(inverse, [source], shape)], shape)
+    if source.dtype not in ("INT8", "UINT8", "INT16", "INT32", "INT64"):
+        raise Declined(f"no op copies {source.dtype} values")
+    return build.op("MAXIMUM", [source, filled(build, lowest_value(source), source)], shape)
+
+
 def broadcast(build: Builder, source: Tensor, shape: Dims) -> Tensor:
     source = at_rank(build, source, len(shape))
     # A resizable dimension may turn out to be 1 or full, and TILE must know which.

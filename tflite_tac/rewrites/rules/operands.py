@@ -6,7 +6,7 @@ from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, operands, present, values_of
 from tflite_tac.rewrites.cuts import sliced_along
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.idioms import BINARY, again, filled, lowest_value
+from tflite_tac.rewrites.idioms import BINARY, again, copied, filled
 from tflite_tac.rewrites.op_families import family
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.rewrites.weights import reshaped, stored
@@ -38,7 +38,7 @@ def separate_operands(op: Op, build: Builder) -> Tensor:
         if tensor in seen:
             if op.type in _IDEMPOTENT:
                 return tensor
-            inputs[position] = _copy(build, tensor)
+            inputs[position] = copied(build, tensor)
         seen.add(tensor)
     if tuple(inputs) == op.inputs:
         raise Declined("it reads no tensor twice")
@@ -106,16 +106,3 @@ def dequantize_at_rank_4(op: Op, build: Builder) -> Tensor:
     shape = (1,) * added + source.shape
     lifted = Tensor(source.name, source.dtype, shape, (), scales, source.data)
     return build.reshape(again(op, build, [lifted], shape), source.shape)
-
-
-def _copy(build: Builder, source: Tensor) -> Tensor:
-    """Not a RESHAPE, which would be tidied away."""
-    shape = dims(source)
-    # The CPU's MUL turns an infinity into the largest float.
-    if inverse := {"BOOL": "LOGICAL_NOT", "FLOAT32": "NEG"}.get(source.dtype):
-        return build.op(inverse, [build.op(inverse, [source], shape)], shape)
-    if source.dtype in ("INT32", "INT64"):
-        return build.op("MUL", [source, filled(build, 1, source)], shape)
-    if source.dtype in ("INT8", "UINT8", "INT16"):
-        return build.op("MAXIMUM", [source, filled(build, lowest_value(source), source)], shape)
-    raise Declined(f"no op copies {source.dtype} values")
