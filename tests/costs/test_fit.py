@@ -10,7 +10,7 @@ import pytest
 import tflite_tac
 from tests import corpus
 from tflite_tac.calibration.equations import constants_of, sample_of
-from tflite_tac.calibration.fit import fit
+from tflite_tac.calibration.fit import Sample, fit
 from tflite_tac.calibration.judge import UnfitTimings, fit_device
 from tflite_tac.calibration.network import Network
 from tflite_tac.calibration.suite import suite
@@ -94,6 +94,22 @@ def test_a_held_out_estimate_ignores_its_own_timing():
 def test_too_few_timings_are_refused():
     with pytest.raises(UnfitTimings, match="too few: a fit needs 5 different models, and has 4"):
         fit_device("CPU", "", made_up("CPU")[1][:4], PRIOR)
+
+
+def unrelated(factors):
+    """Five models that share no rate, each that many times slower than the prior says."""
+    keys = [(row, "float") for row in ("conv", "softmax", "resize", "copy", "reduce")]
+    return [Sample(k[0], {k: 1.0}, PRIOR[k] * f) for k, f in zip(keys, factors, strict=True)]
+
+
+def test_few_unrelated_models_need_not_predict_each_other():
+    found = fit_device("CPU", "", unrelated([0.3, 0.45, 1, 2.2, 3.3]), PRIOR)
+    assert statistics.median(case.factor for case in found.held_out) > 2
+
+
+def test_few_models_in_mixed_units_are_refused():
+    with pytest.raises(UnfitTimings, match="contradict each other"):
+        fit_device("CPU", "", unrelated([1, 1, 1, 1000, 1000]), PRIOR)
 
 
 def test_shuffled_timings_are_refused():

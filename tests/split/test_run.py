@@ -1,6 +1,7 @@
 """`run` and SplitModel."""
 
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from tests.fixtures.models import chain
 from tests.split import graphs
 from tests.split.chaining import split_into
 from tflite_tac.runtime import Runtime
+from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.splitting.stage import Stage
 
 ON_EACH = pytest.mark.parametrize(
     "cpu_only", [True, pytest.param(False, marks=pytest.mark.accelerator)]
@@ -42,6 +45,28 @@ def test_state_lasts_until_reset(tmp_path):
                 b += np.sin(a)
                 np.testing.assert_allclose(model(x)["y"], np.sin(b), atol=1e-5)
             model.reset()
+
+
+def test_it_outlives_a_change_of_directory(tmp_path, monkeypatch):
+    folder = pieces_of(graphs.skipping(), tmp_path)
+    monkeypatch.chdir(folder)
+    with tflite_tac.SplitModel(".", cpu_only=True) as model:
+        monkeypatch.chdir(folder.parent)
+        np.testing.assert_allclose(model(np.ones((2, 8)))["first"], np.tanh(1), atol=1e-5)
+
+
+def test_a_bad_first_input_does_not_switch_xnnpack_off(runtime, monkeypatch):
+    g = GraphBuilder()
+    model = g.model(g.op("GATHER", [g.constant([5, 6]), g.input([1], "INT32", "x")], [1], name="y"))
+    asked, load = [], runtime.load_cpu
+    monkeypatch.setattr(
+        runtime, "load_cpu", lambda m, xnnpack: asked.append(xnnpack) or load(m, xnnpack=xnnpack)
+    )
+    with closing(Stage(runtime, model)) as stage:
+        with pytest.raises(tflite_tac.TacError):
+            stage.run({"x": np.int32([9])})
+        assert stage.run({"x": np.int32([1])})["y"] == 6
+    assert asked == [True, False, True]
 
 
 @pytest.mark.parametrize(

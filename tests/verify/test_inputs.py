@@ -62,6 +62,12 @@ def test_values_stay_where_the_model_is_defined(made_up):
     assert made_up(g.model(g.op("DIV", [x, x]))).all()
 
 
+def test_a_flag_takes_both_values_with_every_seed(made_up):
+    g = GraphBuilder()
+    model = g.model(g.op("LOGICAL_NOT", [g.input([1], "BOOL", "x")]))
+    assert all(set(made_up(model, seed).ravel()) == {False, True} for seed in range(12))
+
+
 def test_the_seed_decides(made_up):
     model = identity("FLOAT32")
     assert np.array_equal(made_up(model), made_up(model))
@@ -101,6 +107,7 @@ def test_a_sole_input_needs_no_name(tmp_path):
         ({}, "no array is given"),
         ({"n": 0.5}, "must be int8"),
         ({"n": 300}, "must be int8"),
+        ({"x": [[1e300, 0]]}, "must be float32"),
         ({"x": np.ones((1, 3))}, r"must have shape \[-1, 2\]"),
         ({"a/x": np.ones((3, 1, 2)), "n": [1, 2]}, "different numbers of steps"),
         (__file__, "no .npz file"),

@@ -112,6 +112,12 @@ def test_a_fault_at_another_size_is_found(verify):
     assert "its shape is [1, 6, 2]" in str(verify(reshaping([-1, 2, 2]), reshaping([1, -1, 2])))
 
 
+def test_the_judge_never_blames_the_inputs(verify, monkeypatch):
+    monkeypatch.setattr("tflite_tac.commands.comparison.Comparison._spread", lambda *_: 0.01)
+    result = verify(binary(), binary(value=2))
+    assert ["steadier" in output.detail for output in result.outputs] == [False, True]
+
+
 def test_every_signature_is_run(verify):
     def two(factor):
         parts = binary().subgraphs + binary(value=factor).subgraphs
@@ -145,6 +151,37 @@ def test_nan_must_match_and_is_no_evidence(verify):
     assert json.loads(result.to_json())["outputs"][0]["error"] is None
     only_nan = verify(unary("LOG"), unary("LOG"), inputs={"x": -np.ones((4, 16))})
     assert "only NaN" in only_nan.problems[0]
+
+
+@pytest.mark.parametrize("squasher", ["LOGISTIC", "TANH"])
+@pytest.mark.parametrize("has_signature", [True, False])
+def test_a_fault_behind_a_saturated_output_is_found(verify, squasher, has_signature):
+    def saturated(bias):
+        g = GraphBuilder()
+        squashed = g.op(squasher, [g.op("ADD", [g.input([1, 4]), g.constant([bias])])])
+        model = g.model(g.op("RESHAPE", [squashed, g.ints([4])], [4], name="y"))
+        return model if has_signature else replace(model, signatures=())
+
+    same = verify(saturated(50), saturated(50))
+    assert same.passed and "['y'] hardly vary" in same.notes[0]
+    assert verify(saturated(50), saturated(52)).failures == [
+        "the logits of output 'y' differ: off by up to 2"
+    ]
+
+
+def test_a_mask_does_not_hide_a_fault(verify):
+    def masked(factor):
+        g = GraphBuilder()
+        scaled = g.op("MUL", [g.input([4]), g.constant([factor])])
+        return g.model(g.op("ADD", [scaled, g.constant([0, 0, 0, -1e9])]))
+
+    assert verify(masked(1), masked(1 + 1e-6)).passed
+    assert not verify(masked(1), masked(-1)).passed
+
+
+def test_a_model_without_outputs_says_so(verify):
+    model = GraphBuilder().model()
+    assert "no outputs" in verify(model, model).notes[0]
 
 
 def test_what_cannot_run_never_passes(verify):

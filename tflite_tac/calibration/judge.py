@@ -73,7 +73,9 @@ def fit_device(
     estimates = held_out_estimates(samples, prior)
     held_out = [HeldOut(s.name, s.measured_us, e) for s, e in zip(samples, estimates, strict=True)]
     found = DeviceFit(device, hardware, fit(samples, prior), tuple(held_out))
-    if (typical := statistics.median(case.factor for case in held_out)) > CONTRADICTION:
+    # With few models, a miss mostly shows how little the others say about the one left out.
+    limit = CONTRADICTION * math.sqrt(max(1, _PLENTY / len(samples)))
+    if (typical := statistics.median(case.factor for case in held_out)) > limit:
         worst = found.worst
         doubt = ", or are too few for such different models" if len(samples) < _PLENTY else ""
         raise UnfitTimings(

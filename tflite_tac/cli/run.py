@@ -10,7 +10,7 @@ from tflite_tac.cli import console
 from tflite_tac.cli.verify import InputsOption, PlainFormatOption, TimeLimitOption
 from tflite_tac.commands.plain_text import is_json
 from tflite_tac.commands.run import DEFAULT_RUNS
-from tflite_tac.commands.verify import TIME_LIMIT_S
+from tflite_tac.runtime.time_limit import TIME_LIMIT_S
 
 
 def run(

@@ -9,7 +9,6 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from tflite_tac.commands.timing import SignatureTiming, Timed, Timings
-from tflite_tac.commands.verify import TIME_LIMIT_S, limited_runtime
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model
 from tflite_tac.hardware.device import CPU
@@ -17,6 +16,7 @@ from tflite_tac.runtime import RuntimeFailure
 from tflite_tac.runtime.difference import difference
 from tflite_tac.runtime.given_inputs import Inputs, given_steps
 from tflite_tac.runtime.sample_inputs import Arrays
+from tflite_tac.runtime.time_limit import TIME_LIMIT_S, limited_runtime
 from tflite_tac.runtime.trial import plan_trial
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.source import PathLike
@@ -161,7 +161,7 @@ def _stock_time(pipeline: Pipeline, whole: Model, inputs: Arrays, runs: int) -> 
 
 def _median(stage: Stage, inputs: Arrays, runs: int) -> float:
     """Of a stage that has run once, and so is warm. Each run has the whole time limit."""
-    return statistics.median(stage.time_us(inputs) for _ in range(runs))
+    return round(statistics.median(stage.time_us(inputs) for _ in range(runs)), 3)
 
 
 def _outputs(entry: SignatureEntry, values: Arrays) -> Arrays:

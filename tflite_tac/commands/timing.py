@@ -60,7 +60,6 @@ class Timings:
             {
                 "key": each.key,
                 "pieces": list(map(asdict, each.pieces)),
-                "total": {"estimate": each.total.estimate, "measured_us": each.total.measured_us},
                 "unsplit": list(map(asdict, each.unsplit)),
                 "error": each.error if math.isfinite(each.error) else None,
             }

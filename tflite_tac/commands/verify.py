@@ -1,46 +1,24 @@
-"""Run two models in LiteRT, and compare their outputs."""
+"""`verify`: whether one model can stand in for another."""
 
-import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from tflite_tac.commands.stored_plan import PROVENANCE, was_lossy
+from tflite_tac.commands.comparison import Comparison, loadable, was_given
 from tflite_tac.commands.verification import (
-    GpuRun,
-    OutputComparison,
     Verification,
     VerificationError,
 )
 from tflite_tac.errors import UsageError
 from tflite_tac.files import Chunk, write_file
-from tflite_tac.graph import Model, Tensor
-from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
-from tflite_tac.placement.forecast import forecast
-from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
-from tflite_tac.runtime.difference import Runs, difference, has_no_numbers, is_label, never_varies
+from tflite_tac.runtime import Runtime
 from tflite_tac.runtime.given_inputs import Inputs, given_steps
 from tflite_tac.runtime.interface import entry_points, interface_changes
-from tflite_tac.runtime.sample_inputs import Arrays
-from tflite_tac.runtime.trial import Trial, plan_trial
+from tflite_tac.runtime.time_limit import TIME_LIMIT_S, limited_runtime
+from tflite_tac.runtime.trial import plan_trial
 from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput
-
-FLOAT_TOLERANCE = 1e-5
-GPU_TOLERANCE = 1e-3
-LOOSE_TOLERANCE = 0.05
-"""For lossy rewrites, and for quantized models on any but the builtin kernels."""
-TIME_LIMIT_S = 180.0
-
-BUILTIN, XNNPACK, GPU = "CPU", "XNNPACK", "GPU"
-_RANDOM_OPS = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"})
-
-Outputs = dict[tuple[str, str], Runs]
-"""By signature and name."""
 
 
 def verify(
@@ -76,18 +54,6 @@ def verified(original: ModelFile, other: Iterable[Chunk]) -> Verification:
     return result
 
 
-def loadable(file: ModelFile) -> Path | memoryview:
-    """By path, LiteRT maps a file instead of copying it. But a pipe can be read only once."""
-    path = file.source.path
-    return path if path and path.is_file() else file.data
-
-
-def limited_runtime(time_limit: float) -> Runtime:
-    if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
-        raise UsageError(f"the time limit must be above 0 and at most 1e6 s, not {time_limit!r}")
-    return Runtime(time_limit_s=time_limit)
-
-
 def verify_in(
     runtime: Runtime,
     original: ModelInput,
@@ -103,194 +69,18 @@ def verify_in(
         raise UsageError(f"the tolerance must be a number of 0 or more, not {tolerance!r}")
     if not (isinstance(seed, int) and seed >= 0):
         raise UsageError(f"the seed must be a whole number of 0 or more, not {seed!r}")
-    check = _Check(runtime, read_model(original), read_model(other), tolerance)
+    check = Comparison(runtime, read_model(original), read_model(other), tolerance)
     before, after = check.original.model, check.other.model
     ends = {key: entry.inputs for key, entry in entry_points(before).items()}
     given = {} if inputs is None else given_steps(inputs, ends)
-    is_static = _was_given(after, "static_shapes")
+    is_static = was_given(after, "static_shapes")
     if changes := list(interface_changes(before, after, may_fix_shapes=is_static)):
         return Verification(problems=tuple(f"the interface changed: {c}" for c in changes))
     resize = any(t.is_resizable for e in entry_points(after).values() for t in e.inputs.values())
     check.run_original(partial(plan_trial, before, given=given, seed=seed, resize=resize))
     if check.expected:
         check.compare_on_cpu()
+        check.weigh_evidence()
         if gpu:
             check.compare_on_gpu()
     return check.result()
-
-
-@dataclass
-class _Check:
-    runtime: Runtime
-    original: ModelFile
-    other: ModelFile
-    tolerance: float | None
-    trial: Trial = field(default_factory=Trial)
-    expected: dict[str, list[Arrays]] = field(default_factory=dict)
-    """The original's outputs of each call, by backend. The first backend is the judge."""
-    outputs: list[OutputComparison] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    gpu: GpuRun | None = None
-
-    def __post_init__(self) -> None:
-        self.entries = entry_points(self.original.model)
-        # The mark is inherited, so on both files it need not mean a loss between the two.
-        self.is_lossy = was_lossy(self.other.model) and (
-            not was_lossy(self.original.model) or _was_given(self.other.model, "allow_lossy")
-        )
-        self.is_quantized = any(map(_is_quantized, (self.original.model, self.other.model)))
-
-    def result(self) -> Verification:
-        return Verification(
-            tuple(self.outputs),
-            tuple(self.problems),
-            (*self.trial.notes, *self.notes),
-            len(self.trial.calls),
-            self.gpu,
-        )
-
-    def run_original(self, plan: Callable[[Callable[[], LoadedModel]], Trial]) -> None:
-        """The builtin kernels come first, because no rewrite moves an op out of their hands."""
-        failures = {}
-        for backend in (BUILTIN, XNNPACK):
-            load = partial(self._load, self.original, backend)
-            try:
-                self.trial = self.trial if self.expected else plan(load)
-                self.expected[backend] = self.trial.outputs(load())
-            except RuntimeFailure as failure:
-                failures[backend] = failure
-                if failure.status == "hangs":
-                    break
-        if not self.expected:
-            self.trial = Trial()
-            self.problems.append(f"could not run the original: {failures[BUILTIN]}")
-            return
-        for backend, cause in failures.items():
-            self.notes.append(f"Not compared on {backend}, where the original fails: {cause}.")
-        self._doubt_weak_evidence()
-
-    def compare_on_cpu(self) -> None:
-        for backend, expected in self.expected.items():
-            try:
-                found = self.trial.outputs(self._load(self.other, backend))
-            except RuntimeFailure as failure:
-                self.problems.append(f"could not run the other model on {backend}: {failure}")
-                return
-            self._compare(backend, self.trial, expected, found)
-
-    def compare_on_gpu(self) -> None:
-        adapter = self.runtime.adapter()
-        if adapter is None:
-            self.problems.append("could not run on the GPU: LiteRT finds none on this machine")
-            return
-        if adapter.is_software:
-            self.notes.append("The GPU is a software driver: a real one may round differently.")
-        # The accelerator compiles for the stored shapes. Those calls come first, state and all.
-        kept = [index for index, call in enumerate(self.trial.calls) if not call.is_resized]
-        trial = Trial([self.trial.calls[index] for index in kept])
-        try:
-            if not kept:
-                raise RuntimeFailure("it takes only inputs of the stored shapes")
-            loaded = self._load(self.other, GPU)
-            self._compare_counts(adapter.name, adapter.is_software, loaded)
-            found = trial.outputs(loaded)
-        except RuntimeFailure as failure:
-            self.problems.append(f"could not run the other model on the GPU: {failure}")
-            return
-        expected = next(iter(self.expected.values()))
-        self._compare(GPU, trial, [expected[index] for index in kept], found)
-
-    def _load(self, file: ModelFile, backend: str) -> LoadedModel:
-        if backend == GPU:
-            return self.runtime.load_gpu(loadable(file))
-        return self.runtime.load_cpu(loadable(file), xnnpack=backend == XNNPACK)
-
-    def _compare_counts(self, adapter: str, is_software: bool, loaded: LoadedModel) -> None:
-        model, left = self.other.model, loaded.accelerator.cpu_ops
-        predicted = forecast(model, resolve_target("litert", DEFAULT_DEVICES)).cpu_ops
-        ops = sum(len(subgraph.ops) for subgraph in model.subgraphs)
-        self.gpu = GpuRun(adapter, is_software, ops, left, predicted)
-        if left > predicted:
-            reasons = "; ".join(reason.strip() for reason in loaded.accelerator.reasons[:3])
-            self.problems.append(
-                f"the GPU left {left} ops on the CPU, but the forecast is {predicted}: {reasons}"
-            )
-
-    def _compare(
-        self, backend: str, trial: Trial, expected: Sequence[Arrays], found: Sequence[Arrays]
-    ) -> None:
-        try:
-            got = self._by_output(trial, found)
-        except KeyError as missing:
-            self.problems.append(f"on {backend}, the other model gave no output {missing}")
-            return
-        for (key, name), want in self._by_output(trial, expected).items():
-            tensor = self.entries[key].outputs[name]
-            error, detail = difference(want, got[key, name], tensor)
-            allowed = self._tolerance(backend, tensor)
-            if error > allowed and (spread := self._spread(key, name)) > allowed / 2:
-                detail += f"; the original's own CPU and XNNPACK results differ by {spread:.2g}"
-                detail += " on these inputs; real ones, with --inputs, may be steadier"
-                # An op may have moved in or out of XNNPACK, and the builtin kernels have judged.
-                if backend == XNNPACK and self.tolerance is None:
-                    allowed = max(allowed, 2 * spread)
-            self.outputs.append(OutputComparison(key, name, backend, error, allowed, detail))
-
-    def _tolerance(self, backend: str, tensor: Tensor) -> float:
-        if self.tolerance is not None:
-            return self.tolerance
-        if self.is_lossy or (self.is_quantized and backend != next(iter(self.expected))):
-            return LOOSE_TOLERANCE
-        if is_label(tensor) or not tensor.dtype.startswith(("FLOAT", "COMPLEX")):
-            return 0.0
-        return GPU_TOLERANCE if backend == GPU else FLOAT_TOLERANCE
-
-    def _spread(self, key: str, name: str) -> float:
-        """How much an output of the original depends on the kernels alone."""
-        if len(self.expected) < 2:
-            return 0.0
-        first, second = (self._by_output(self.trial, e)[key, name] for e in self.expected.values())
-        error = difference(first, second, self.entries[key].outputs[name]).error
-        return error if error < float("inf") else 0.0
-
-    def _by_output(self, trial: Trial, results: Sequence[Arrays]) -> Outputs:
-        found: dict[tuple[str, str], list[Any]] = {}
-        for call, arrays in zip(trial.calls, results, strict=True):
-            for name in self.entries[call.signature].outputs:
-                found.setdefault((call.signature, name), []).append(arrays[name])
-        return dict(found)
-
-    def _doubt_weak_evidence(self) -> None:
-        outputs = self._by_output(self.trial, next(iter(self.expected.values())))
-        if outputs and all(map(has_no_numbers, outputs.values())):
-            self.problems.append("the original gives only NaN and inf, which shows nothing")
-        elif dull := list(_dull(outputs)):
-            self.notes.append(f"Outputs {dull} hold one value throughout; real inputs say more.")
-        ops = (op.type for subgraph in self.original.model.subgraphs for op in subgraph.ops)
-        if random := sorted(_RANDOM_OPS.intersection(ops)):
-            self.notes.append(f"Without a seed of its own, {random[0]} differs from run to run.")
-        if self.is_lossy and self.tolerance is None:
-            self.notes.append("A lossy rewrite made the other model, so the tolerance is looser.")
-
-
-def _dull(outputs: Outputs) -> Iterator[str]:
-    return (n for (_, n), runs in outputs.items() if never_varies(runs) or has_no_numbers(runs))
-
-
-def _is_quantized(model: Model) -> bool:
-    """Quantized weights count: the CPU then quantizes activations, and the GPU does not."""
-    return any(
-        tensor.is_quantized and "INT" in tensor.dtype
-        for subgraph in model.subgraphs
-        for op in subgraph.ops
-        for tensor in op.tensors
-    )
-
-
-def _was_given(model: Model, option: str) -> bool:
-    """Whether `annotate` had this option when it wrote the model."""
-    with suppress(ValueError, TypeError, KeyError, RecursionError):
-        text = (model.find_metadata(PROVENANCE) or b"").rstrip(b"\0")
-        return bool(json.loads(text)["options"][option])
-    return False

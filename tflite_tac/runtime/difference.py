@@ -14,6 +14,8 @@ Runs = Sequence[NDArray[Any]]
 
 # A quantized output that hardly moves would make one step of rounding look like a gross error.
 MIN_QUANTIZED_RANGE = 40
+# Models write such a number for "never this one". In the range, it would hide every error.
+_MASK = -1e9
 
 
 class Difference(NamedTuple):
@@ -42,7 +44,8 @@ def difference(expected: Runs, found: Runs, tensor: Tensor) -> Difference:
     if not largest:
         return Difference(0.0)
     unit = "" if tensor.dtype.startswith(("FLOAT", "COMPLEX")) else " steps"
-    return Difference(largest / _range(want[finite], tensor), f"off by up to {largest:.3g}{unit}")
+    telling = want[finite & ~(same & (want <= _MASK))]
+    return Difference(largest / _range(telling, tensor), f"off by up to {largest:.3g}{unit}")
 
 
 def is_label(tensor: Tensor) -> bool:
@@ -55,9 +58,12 @@ def has_no_numbers(runs: Runs) -> bool:
     return values.dtype.kind in "fc" and values.size > 0 and not np.isfinite(values).any()
 
 
-def never_varies(runs: Runs) -> bool:
+def hardly_varies(runs: Runs) -> bool:
+    """It holds no number or just one, or half of the calls only repeat another's result."""
     values = _joined(runs)
-    return values.size > 1 and bool((values == values[0]).all())
+    if has_no_numbers(runs) or (values.size > 1 and (values == values[0]).all()):
+        return True
+    return 2 * len({run.tobytes() for run in runs}) <= len(runs)
 
 
 def _joined(runs: Runs) -> NDArray[Any]:

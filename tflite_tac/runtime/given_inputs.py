@@ -100,7 +100,9 @@ def _converted(name: str, values: ArrayLike, dtype: str) -> NDArray[Any]:
     if wanted is not None and array.dtype.kind in "biuf" + wanted.kind:
         with np.errstate(all="ignore"):
             converted = array.astype(wanted, copy=False)
-        if wanted.kind in "fc" or converted is array or np.array_equal(converted, array):
+        if converted is array or np.array_equal(converted, array):
+            return converted
+        if wanted.kind in "fc" and np.array_equal(np.isinf(converted), np.isinf(array)):
             return converted
     raise UsageError(f"input {name!r} must be {dtype.lower()}; these {array.dtype} values are not")
 

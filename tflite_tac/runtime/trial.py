@@ -131,6 +131,10 @@ class _Prober:
         runnable, failures = [], []
         for style in self._styles(entry) if made_up else STYLES[:1]:
             samples = [sample_inputs(subgraph, made_up, style, self.rng, growth) for _ in fixed]
+            if len(samples) > 1 and style not in ("ones", "zeros"):
+                # A flag may choose a branch, and chance alone would often leave one untried.
+                flags = (name for name, tensor in made_up.items() if tensor.dtype == "BOOL")
+                samples[1] |= {name: np.asarray(~samples[0][name]) for name in flags}
             calls = [
                 Call(entry.key, inputs, _is_resized(entry, inputs))
                 for inputs in map(dict.__or__, samples, fixed)

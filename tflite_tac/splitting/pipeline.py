@@ -27,6 +27,8 @@ class Pipeline:
         self.has_gpu = not cpu_only and GPU in self.manifest.devices and self._finds_gpu()
         for device in () if cpu_only else sorted({piece.device for piece in models} - {CPU, GPU}):
             self.notes.append(f"The {device} pieces run on the CPU: only a GPU can be driven here.")
+        # Pieces load when first called, and by then the working directory may be another.
+        path = path.absolute()
         self.stages = {
             piece: Stage(
                 runtime, model, path / piece.file, gpu=self.has_gpu and piece.device == GPU

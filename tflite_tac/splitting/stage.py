@@ -57,12 +57,21 @@ class Stage:
             if is_first and self._xnnpack and not self.gpu and failure.status == "fails":
                 # XNNPACK fails on some dynamic shapes that the builtin kernels take.
                 self.close()
-                self._xnnpack = False
-                return self.run(inputs)
+                return self._run_on_builtin_kernels(inputs)
             if self.path is None:
                 raise
             message = f"{self.path} on the {'GPU' if self.gpu else 'CPU'}: {failure}"
             raise RuntimeFailure(message, failure.status, failure.log) from failure
+
+    def _run_on_builtin_kernels(self, inputs: Arrays) -> Arrays:
+        self._xnnpack = False
+        try:
+            return self.run(inputs)
+        except RuntimeFailure:
+            # XNNPACK was not to blame, so one bad input must not slow every later call.
+            self.close()
+            self._xnnpack = True
+            raise
 
     def time_us(self, inputs: Arrays) -> float:
         return self._loaded_for(inputs).time_us(inputs)[0]
