@@ -9,7 +9,7 @@ from typing import Any
 from tflite_tac.commands.options import Planning
 from tflite_tac.errors import TacError
 from tflite_tac.graph import Model, Op, Subgraph
-from tflite_tac.hardware.device import ACCEPTED, Device, Support, Verdict
+from tflite_tac.hardware.device import Device, Support, Verdict
 from tflite_tac.hardware.profile import Profile, load_built_in, profile_from
 from tflite_tac.hardware.target import Target
 from tflite_tac.placement.forecast import Forecast, forecast
@@ -189,7 +189,7 @@ class _StoredSupport(Support):
         self.costs = costs
 
     def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
-        return Verdict(("refused when the plan was made",)) if self.costs[op] < 0 else ACCEPTED
+        return Verdict(("refused when the plan was made",)) if self.costs[op] < 0 else Verdict()
 
 
 def _stand_in(name: str, described: Section, costs: dict[Op, float]) -> Device:
@@ -208,5 +208,5 @@ def _stand_in(name: str, described: Section, costs: dict[Op, float]) -> Device:
         transfer("download"),
         described.number("startup"),
         described.count("max_partitions") or None,
-        prices_refused_ops=False,
+        is_users=True,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tflite_tac.graph import Model, Op, Subgraph
@@ -32,14 +32,16 @@ class Verdict:
     refusals: tuple[str, ...] = ()
     """Every broken rule, with the value found."""
     hazards: tuple[Hazard, ...] = ()
+    is_general: bool = field(default=False, compare=False)
+    """Whether it holds for every op that is like this one, in the sense of `graph.repeats`."""
 
 
-ACCEPTED = Verdict()
+ACCEPTED = Verdict(is_general=True)
 
 
 @dataclass(frozen=True)
 class LoadProblem:
-    """Why the runtime won't load the model, whichever ops the device gets."""
+    """A hazard that no single op shows: it lies in the whole model, or among neighbours."""
 
     hazard: Hazard
     subgraph: int
@@ -89,8 +91,8 @@ class Device:
     refused_ops: frozenset[str] = frozenset()
     supported_ops: frozenset[str] | None = None
     """Op types, or CUSTOM:<code>, upper-cased; None for no such list."""
-    prices_refused_ops: bool = True
-    """False for users' hardware, whose `cost` is only promised ops that it accepts."""
+    is_users: bool = False
+    """Users' own code may go by an op's name, and is asked the cost only of ops that it accepts."""
 
     def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
         """The CPU takes everything, so that every model has a plan."""

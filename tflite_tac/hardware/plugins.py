@@ -64,7 +64,7 @@ def as_device(hardware: Any, profile: Profile, name: str = "") -> Device:
         startup=plugin.checked(getattr(hardware, "startup_cost", 0.0), "startup_cost"),
         max_partitions=limit or None,
         rewrites=rewrites,
-        prices_refused_ops=False,
+        is_users=True,
     )
 
 

@@ -37,7 +37,7 @@ class TacGpuSupport(Support):
             refusals.append(f"{op.type} is not supported")
         if (found := inference_type(op)) != "FLOAT":
             refusals.append(f"its inference type is {found}; only FLOAT is supported")
-        return Verdict(tuple(refusals))
+        return Verdict(tuple(refusals), is_general=True)
 
 
 @dataclass(frozen=True)

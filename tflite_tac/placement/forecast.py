@@ -7,7 +7,7 @@ from functools import cached_property
 from tflite_tac.graph import Model
 from tflite_tac.hardware.device import Hazard, LoadProblem
 from tflite_tac.hardware.target import Target
-from tflite_tac.placement.delegation import Offer, delegate
+from tflite_tac.placement.delegation import Delegation, Offer, delegate
 from tflite_tac.placement.table import CostTable, cost_tables
 
 
@@ -88,9 +88,17 @@ def forecast(model: Model, target: Target) -> Forecast:
     """It ignores cost, pins and hazards, because the runtime does."""
     tables = cost_tables(model, target)
     devices = range(len(target.devices))
-    results = [delegate(t, target, [t.accepted(device) for device in devices], {}) for t in tables]
+
+    def offer(table: CostTable) -> Delegation:
+        return delegate(table, target, [table.accepted(device) for device in devices], {})
+
+    results = list(map(offer, tables))
     assignments = [result.assignment for result in results]
     follow_callers(tables, assignments)
+    for index, table in enumerate(tables):
+        # The body of a stranded composite is offered to the devices like any other subgraph.
+        if table.op_by_op and target.cpu in assignments[index]:
+            assignments[index] = offer(table.op_by_op).assignment
     problems = [
         (index, problem)
         for index, device in enumerate(target.devices[: target.cpu + 1])

@@ -1,12 +1,13 @@
 """Ask every device about every op, once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from tflite_tac.graph import Model, Subgraph
 from tflite_tac.graph.facts import dequantizes_constant, predecessors
-from tflite_tac.hardware.device import ACCEPTED, Verdict
+from tflite_tac.graph.repeats import first_alike
+from tflite_tac.hardware.device import ACCEPTED, Device, Verdict
 from tflite_tac.hardware.target import Target
 from tflite_tac.placement.problem import HOST, Flow, Problem
 
@@ -14,11 +15,15 @@ from tflite_tac.placement.problem import HOST, Flow, Problem
 @dataclass(frozen=True)
 class CostTable:
     subgraph: Subgraph
+    alike: Sequence[int]
+    """For each op, the first that is like it."""
     verdicts: Sequence[Sequence[Verdict]]
     """By device, then op."""
     problem: Problem
     caller: tuple[int, int] | None = None
     """For a composite's body that runs as one kernel: the subgraph and op that it follows."""
+    op_by_op: "CostTable | None" = None
+    """For such a body: its table as an ordinary subgraph."""
 
     @cached_property
     def predecessors(self) -> list[list[int]]:
@@ -29,34 +34,52 @@ class CostTable:
 
 
 def cost_tables(model: Model, target: Target) -> list[CostTable]:
+    alike = [first_alike(subgraph) for subgraph in model.subgraphs]
     verdicts = [
-        [[device.verdict(op, subgraph) for op in subgraph.ops] for device in target.devices]
-        for subgraph in model.subgraphs
+        [_verdicts(subgraph, firsts, device) for device in target.devices]
+        for subgraph, firsts in zip(model.subgraphs, alike, strict=True)
     ]
-    costs = [_op_costs(*pair, target) for pair in zip(model.subgraphs, verdicts, strict=True)]
+    costs = [
+        _op_costs(*each, target) for each in zip(model.subgraphs, alike, verdicts, strict=True)
+    ]
     callers = _price_composites(model, target, verdicts, costs)
-    return [
-        _body_table(subgraph, target, verdicts[index], callers[index])
-        if index in callers
-        else CostTable(subgraph, verdicts[index], _problem(subgraph, target, costs[index]))
+    tables = [
+        CostTable(subgraph, alike[index], verdicts[index], _problem(subgraph, target, costs[index]))
         for index, subgraph in enumerate(model.subgraphs)
     ]
+    for index, caller in callers.items():
+        tables[index] = _as_body(tables[index], target, caller)
+    return tables
+
+
+def _verdicts(subgraph: Subgraph, alike: list[int], device: Device) -> list[Verdict]:
+    found: list[Verdict] = []
+    for op, first in zip(subgraph.ops, alike, strict=True):
+        is_known = first < len(found) and found[first].is_general
+        found.append(found[first] if is_known else device.verdict(op, subgraph))
+    return found
 
 
 def _op_costs(
-    subgraph: Subgraph, verdicts: list[list[Verdict]], target: Target
+    subgraph: Subgraph, alike: list[int], verdicts: list[list[Verdict]], target: Target
 ) -> list[tuple[float, ...]]:
-    cpu = target.devices[target.cpu]
-    columns = [
-        [
-            0.0
-            if dequantizes_constant(op)
-            else (device if device.prices_refused_ops or not verdict.refusals else cpu).cost(op)
-            for op, verdict in zip(subgraph.ops, column, strict=True)
-        ]
-        for device, column in zip(target.devices, verdicts, strict=True)
-    ]
-    return list(zip(*columns, strict=True))
+    def cost(position: int, device: Device, verdict: Verdict) -> float:
+        op = subgraph.ops[position]
+        if dequantizes_constant(op):
+            return 0.0
+        return (
+            target.devices[target.cpu] if device.is_users and verdict.refusals else device
+        ).cost(op)
+
+    firsts = range(len(alike)) if any(device.is_users for device in target.devices) else alike
+    rows = {
+        first: tuple(
+            cost(first, device, column[first])
+            for device, column in zip(target.devices, verdicts, strict=True)
+        )
+        for first in dict.fromkeys(firsts)
+    }
+    return [rows[first] for first in firsts]
 
 
 def _price_composites(
@@ -67,7 +90,7 @@ def _price_composites(
 ) -> dict[int, tuple[int, int]]:
     """Charge each composite that a device runs whole with its body's work.
 
-    Returns the caller of each such body. The runtime offers those bodies to no delegate.
+    Returns the caller of each such body.
     """
     fusing = [i for i, device in enumerate(target.devices) if device.support.runs_composites]
     entries = {0, *(signature.subgraph for signature in model.signatures)}
@@ -96,15 +119,15 @@ def _price_composites(
     return callers
 
 
-def _body_table(
-    subgraph: Subgraph, target: Target, verdicts: list[list[Verdict]], caller: tuple[int, int]
-) -> CostTable:
-    count, free = len(subgraph.ops), (0.0,) * len(target.devices)
-    own = [
+def _as_body(table: CostTable, target: Target, caller: tuple[int, int]) -> CostTable:
+    """Its work is charged to the composite, and a device with that kernel ignores its ops."""
+    count, free = len(table.subgraph.ops), (0.0,) * len(target.devices)
+    verdicts = [
         [ACCEPTED] * count if device.support.runs_composites else column
-        for device, column in zip(target.devices, verdicts, strict=True)
+        for device, column in zip(target.devices, table.verdicts, strict=True)
     ]
-    return CostTable(subgraph, own, Problem([free] * count, [], free, target.cpu), caller)
+    problem = Problem([free] * count, [], free, target.cpu)
+    return replace(table, verdicts=verdicts, problem=problem, caller=caller, op_by_op=table)
 
 
 def _problem(subgraph: Subgraph, target: Target, costs: list[tuple[float, ...]]) -> Problem:

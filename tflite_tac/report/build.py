@@ -140,9 +140,17 @@ def _breakdown(
 def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpReport]:
     table, names = forecast.tables[subgraph], forecast.target.names
     producers, stock = table.subgraph.producers, forecast.assignments[subgraph]
+
+    @cache
+    def facts(first: int) -> tuple[str, str, bool, bool]:
+        op = table.subgraph.ops[first]
+        unknown = bool(unknown_parts(op))
+        return inference_type(op), _describe_output(op), unknown, dequantizes_constant(op)
+
     reports = []
     for index, op in enumerate(table.subgraph.ops):
         costs: dict[str, float | None] = dict(zip(names, table.problem.costs[index], strict=True))
+        kind, output, unknown, constant = facts(table.alike[index])
         refusals = {}
         for name, verdicts in zip(names, table.verdicts, strict=True):
             if verdicts[index].refusals:
@@ -156,13 +164,13 @@ def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpRep
                 as_text(op.name),
                 names[planned[index]],
                 names[stock[index]],
-                inference_type(op),
+                kind,
                 costs,
                 refusals,
                 sorted({producers[t] for t in op.inputs if t in producers}),
-                _describe_output(op),
-                bool(unknown_parts(op)),
-                dequantizes_constant(op),
+                output,
+                unknown,
+                constant,
             )
         )
     return reports

@@ -6,12 +6,10 @@ tensors, so it survives a repack. Stored models hold this digest: its recipe mus
 """
 
 import hashlib
-import struct
-from functools import cache
+from functools import cache, lru_cache
 
-from tflite_tac.graph import Model, Options, Tensor
+from tflite_tac.graph import Model, Tensor
 from tflite_tac.serde import schema
-from tflite_tac.serde.options import stored_fields
 
 
 def fingerprint(model: Model) -> str:
@@ -39,20 +37,14 @@ def _describe_tensors(tensors: tuple[Tensor | None, ...], numbers: dict[Tensor |
             words.append(str(numbers[tensor]))
         else:
             numbers[tensor] = len(numbers)
-            signature = tensor.shape_signature if -1 in tensor.shape_signature else ""
-            words.append(
-                f"{schema.type_code(tensor.dtype)}{tensor.shape}{signature}"
-                f"{tensor.is_constant:d}{tensor.is_quantized:d}{tensor.sparsity is not None:d}"
-            )
+            kind = tensor.is_constant, tensor.quantization is not None, tensor.sparsity is not None
+            words.append(_spell(tensor.dtype, tensor.shape, tensor.shape_signature, kind))
     return " ".join(words)
 
 
-def _describe_options(options: Options) -> str:
-    """Slots and stored bytes, which no later schema renames. Defaults count as absent."""
-    words = []
-    for field, value in stored_fields(options).items():
-        if field.format:
-            items = value if field.kind == "numbers" else [value]
-            value = struct.pack(f"<{len(items)}{field.format}", *items)
-        words.append(f"{field.slot}={value!a}")
-    return ",".join(words)
+@lru_cache(maxsize=4096)
+def _spell(
+    dtype: str, shape: tuple[int, ...], signature: tuple[int, ...], kind: tuple[bool, ...]
+) -> str:
+    numbers = schema.type_code(dtype), *shape, "/", *(signature if -1 in signature else ())
+    return f"<{','.join(map(str, numbers))}:{''.join(f'{flag:d}' for flag in kind)}>"

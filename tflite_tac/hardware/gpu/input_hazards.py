@@ -59,11 +59,10 @@ def bias_of_runtime_weights(node: Node) -> str | None:
 @wrong_output(EVERY_OP, "sparse-float16-weights", "store the weights dense")
 def sparse_float16_weights(node: Node) -> str | None:
     """An input is the DEQUANTIZE of a DENSIFY of float16 weights."""
-    producer = node.subgraph.producer
     for tensor in node.inputs:
-        op = producer(tensor) if tensor else None
-        source = op.input(0) if op and op.type == "DEQUANTIZE" else None
-        densify = producer(source) if source and source.dtype == "FLOAT16" else None
+        op = node.dequantizer(tensor) if tensor else None
+        source = op.input(0) if op else None
+        densify = node.subgraph.producer(source) if source and source.dtype == "FLOAT16" else None
         if tensor and densify and densify.type == "DENSIFY":
             return f"the sparse float16 values of {node.name(tensor)} never reach the GPU"
     return None

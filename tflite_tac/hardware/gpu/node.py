@@ -10,21 +10,37 @@ class Node:
     """An op that has every input that its form requires, and an output.
 
     Where the op reads the DEQUANTIZE of a float16 constant, the node reads that constant.
+
+    A verdict is reused for like ops (see `graph.repeats`) unless a rule has used `subgraph`.
+    So a rule must not go by a tensor's name, or by the values of weights.
     """
 
-    __slots__ = ("form", "inputs", "op", "options", "output", "subgraph")
+    __slots__ = ("_subgraph", "form", "inputs", "is_general", "op", "options", "output")
 
     def __init__(self, op: Op, subgraph: Subgraph, form: Form) -> None:
         self.op = op
-        self.subgraph = subgraph
+        self._subgraph = subgraph
         self.form = form
         self.options = op.options
         self.output = op.outputs[0]
         self.inputs = list(op.inputs)
+        self.is_general = True
         for position, tensor in enumerate(op.inputs):
             producer = subgraph.producer(tensor) if tensor is not None else None
-            if producer is not None and is_fp16_weight(producer):
-                self.inputs[position] = producer.inputs[0]
+            if producer is not None and producer.type == "DEQUANTIZE":
+                self.is_general = False
+                if is_fp16_weight(producer):
+                    self.inputs[position] = producer.inputs[0]
+
+    @property
+    def subgraph(self) -> Subgraph:
+        self.is_general = False
+        return self._subgraph
+
+    def dequantizer(self, tensor: Tensor) -> Op | None:
+        """The DEQUANTIZE that writes one of the inputs."""
+        producer = self._subgraph.producer(tensor)
+        return producer if producer and producer.type == "DEQUANTIZE" else None
 
     def __getitem__(self, name: str) -> Tensor:
         """A required input."""

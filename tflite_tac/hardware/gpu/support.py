@@ -55,13 +55,13 @@ class _GpuSupport(Support):
             return Verdict((f"it lacks its output or one of its inputs ({names})",))
         node = Node(op, subgraph, form)
         if refusals := self._refusals(node):
-            return Verdict(tuple(dict.fromkeys(refusals)))
+            return Verdict(tuple(dict.fromkeys(refusals)), (), node.is_general)
         hazards = [
             rule.hazard(found)
             for rule in HAZARDS[self.delegate, key]
             if (found := rule.check(node))
         ]
-        return Verdict((), tuple(hazards)) if hazards else ACCEPTED
+        return Verdict((), tuple(hazards), node.is_general)
 
     def _refusals(self, node: Node) -> list[str]:
         refusals = rank_and_type_refusals(node, self.delegate)
