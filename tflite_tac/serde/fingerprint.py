@@ -48,3 +48,14 @@ def _spell(
 ) -> str:
     numbers = schema.type_code(dtype), *shape, "/", *(signature if -1 in signature else ())
     return f"<{','.join(map(str, numbers))}:{''.join(f'{flag:d}' for flag in kind)}>"
+
+
+def _describe_options(options: Options) -> str:
+    """Slots and stored bytes, which no later schema renames. Defaults count as absent."""
+    words = []
+    for field, value in stored_fields(options).items():
+        if field.format:
+            items = value if field.kind == "numbers" else [value]
+            value = struct.pack(f"<{len(items)}{field.format}", *items)
+        words.append(f"{field.slot}={value!a}")
+    return ",".join(words)
