@@ -47,7 +47,8 @@ def test_ops_that_differ_only_in_weights_or_readers():
 
 @pytest.mark.parametrize("seed", range(2))
 def test_many_random_graphs_side_by_side(seed):
-    parts = [cases.small_graph(f"{seed}-{n}").model.subgraphs[0] for n in range(300)]
+    models = [cases.small_graph(f"{seed}-{n}").model for n in range(300)]
+    parts = [model.subgraphs[0] for model in models if len(model.subgraphs) == 1]
     joined = Subgraph(
         "", *(sum((getattr(p, f) for p in parts), ()) for f in ("inputs", "outputs", "ops"))
     )

@@ -6,10 +6,12 @@ tensors, so it survives a repack. Stored models hold this digest: its recipe mus
 """
 
 import hashlib
+import struct
 from functools import cache, lru_cache
 
-from tflite_tac.graph import Model, Tensor
+from tflite_tac.graph import Model, Options, Tensor
 from tflite_tac.serde import schema
+from tflite_tac.serde.options import stored_fields
 
 
 def fingerprint(model: Model) -> str:
