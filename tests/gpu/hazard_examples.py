@@ -1,4 +1,7 @@
-"""For each hazard of ML Drift: a model that has it, and a close neighbour that does not."""
+"""For each hazard of ML Drift: a model that has it, and a close neighbour that does not.
+
+A key is the kind, and after a comma what sets a further pair apart.
+"""
 
 from dataclasses import replace
 
@@ -28,16 +31,43 @@ def padded_pool(before):
     return several(build)
 
 
+def padded_with_infinity(reader, shape, **options):
+    def build(s):
+        operands = ["f 1x3x3x4", [NONE, ONCE, ONCE, NONE], s.draw.graph.constant(-np.inf)]
+        return [s(reader, [s("PADV2", operands, "1x5x5x4")], shape, **options)]
+
+    return several(build)
+
+
+def best_class(classes, *layers):
+    def build(s):
+        scores = s.draw.input((2, classes), "FLOAT32", -1 - np.arange(2 * classes).reshape(2, -1))
+        for layer in layers:
+            scores = s(layer, [scores], **{"beta": 1.0} if layer == "SOFTMAX" else {})
+        return [s("ARG_MAX", [scores, 1], "2", "i", output_type=2)]
+
+    return several(build)
+
+
 def copied_output(op, *operands):
     return several(lambda s: [x := s("SIN", ["f 2x4"]), s(op, [x, *operands])])
 
 
+def sparse_row(dtype):
+    columns = SparseDimension(0, np.arange(2, dtype="i4"), np.array([2], "i4"))
+    sparsity = Sparsity((0, 1), (), (SparseDimension(1), columns))
+    data = memoryview(np.array([3], dtype.lower()).tobytes())
+    return Tensor("w", dtype, (1, 4), data=data, sparsity=sparsity)
+
+
+def sparse_layer(read):
+    weights = sparse_row("FLOAT32")
+    return several(lambda s: [s("FULLY_CONNECTED", ["f 2x4", read(s, weights)], "2x1", version=8)])
+
+
 def sparse_weights(dtype):
     def build(s):
-        columns = SparseDimension(0, np.arange(2, dtype="i4"), np.zeros(1, "i4"))
-        sparsity = Sparsity((0, 1), (), (SparseDimension(1), columns))
-        data = memoryview(np.array([3], dtype.lower()).tobytes())
-        dense = s("DENSIFY", [Tensor("w", dtype, (1, 4), data=data, sparsity=sparsity)])
+        dense = s("DENSIFY", [sparse_row(dtype)])
         if dtype == "FLOAT16":
             dense = s("DEQUANTIZE", [dense], dtype="f", version=3)
         return [s("ADD", ["f 1x4", dense])]
@@ -131,6 +161,8 @@ def doubling(size):
 
 
 EXAMPLES = {
+    "arg-max-channels": (best_class(7), best_class(8)),
+    "arg-max-channels, of probabilities": (best_class(7, "LOGISTIC"), best_class(7, "SOFTMAX")),
     "bitcast-resize": (
         several(
             lambda s: s.draw.add("BITCAST", [s.tensor("i 2x4")], [Tensor("y", "INT16", (2, 4, 2))])
@@ -176,6 +208,7 @@ EXAMPLES = {
         one("SUB", ["f 2x4", "f 2x4"], fused_activation_function=1),
     ),
     "integer-constant-first": (one("SUB", ["ci 2x4", "i 2x4"]), one("ADD", ["ci 2x4", "i 2x4"])),
+    "large-integer-scalar": (one("ADD", ["i 2x4", 2**24 + 1]), one("ADD", ["i 2x4", 2**24 + 2])),
     "low-rank-condition": (
         one("SELECT_V2", ["b 6", "f 5x6", "f 5x6"]),
         one("SELECT_V2", ["b 1x6", "f 5x6", "f 5x6"]),
@@ -199,6 +232,10 @@ EXAMPLES = {
     "pad-batch": (
         one("PAD", ["f 1x2x3x4", [ONCE, NONE, NONE, NONE]], "3x2x3x4"),
         one("PAD", ["f 2x2x3x4", [ONCE, NONE, NONE, NONE]], "4x2x3x4"),
+    ),
+    "pad-infinity": (
+        padded_with_infinity("LOGISTIC", None),
+        padded_with_infinity("MAX_POOL_2D", "1x4x4x4", **POOL),
     ),
     "pad-integers": (
         one("PAD", ["i 1x2x3x4", [NONE, ONCE, NONE, NONE]], "1x4x3x4"),
@@ -235,6 +272,7 @@ EXAMPLES = {
     ),
     "softmax-rank-1": (one("SOFTMAX", ["f 8"], beta=1.0), one("SOFTMAX", ["f 1x8"], beta=1.0)),
     "sparse-float16-weights": (sparse_weights("FLOAT16"), sparse_weights("FLOAT32")),
+    "sparse-weights": (sparse_layer(lambda s, w: w), sparse_layer(lambda s, w: s("DENSIFY", [w]))),
     "top-k-size": (top_k(6), top_k(8)),
     "transpose-conv-activation": (transpose_conv(1), transpose_conv(0)),
     "transpose-conv-padding": (doubling(5), doubling(4)),

@@ -8,13 +8,13 @@ from tflite_tac.hardware.gpu.rulebook import HAZARDS, NEIGHBOUR_HAZARDS
 def test_every_kind_has_an_example():
     lists = [rules for (delegate, _), rules in HAZARDS.items() if delegate == "litert"]
     kinds = {rule.kind for rules in (*lists, *NEIGHBOUR_HAZARDS.values()) for rule in rules}
-    assert kinds == set(EXAMPLES)
+    assert kinds == {name.partition(",")[0] for name in EXAMPLES}
 
 
 @pytest.mark.parametrize("kind", EXAMPLES)
 def test_the_hazard_is_reported_and_its_neighbour_is_not(kind):
     harmful, harmless = (forecast(case.model) for case in EXAMPLES[kind])
-    assert kind in harmful.remarks.split("; ")
+    assert kind.partition(",")[0] in harmful.remarks.split("; ")
     assert (harmless.loads, harmless.wrong) == (True, False)
 
 

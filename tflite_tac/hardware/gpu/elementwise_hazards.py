@@ -1,5 +1,7 @@
 """Accepted elementwise ops, selects and casts that go wrong."""
 
+import numpy as np
+
 from tflite_tac.graph import Tensor
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.gpu.elementwise_rules import FLOATS, reads_as_float
@@ -71,6 +73,17 @@ def integer_constant_first(node: Node) -> str | None:
     _, constant = _runtime_and_constant(node) or (None, None)
     if constant is node["left"] and not reads_as_float(node["left"]):
         return f"the GPU swaps the inputs, because the left is an {node['left'].dtype} constant"
+    return None
+
+
+@wrong_output(BINARY, "large-integer-scalar", "repeat the value along the last axis")
+def large_integer_scalar(node: Node) -> str | None:
+    """An INT32 constant has one element, which FLOAT32 can't hold exactly."""
+    for tensor in (node["left"], node["right"]):
+        if tensor.dtype == "INT32" and tensor.elements == 1 and (values := tensor.ints()):
+            rounded = int(np.float32(values[0]))
+            if rounded != values[0]:
+                return f"the GPU rounds the constant {values[0]} to {rounded}"
     return None
 
 

@@ -56,6 +56,12 @@ def bias_of_runtime_weights(node: Node) -> str | None:
     return None
 
 
+@wrong_output("FULLY_CONNECTED", "sparse-weights", "store the weights dense")
+def sparse_weights(node: Node) -> str | None:
+    """It reads sparse weights with no DENSIFY."""
+    return "the GPU reads sparse weights as dense" if node["weights"].sparsity else None
+
+
 @wrong_output(EVERY_OP, "sparse-float16-weights", "store the weights dense")
 def sparse_float16_weights(node: Node) -> str | None:
     """An input is the DEQUANTIZE of a DENSIFY of float16 weights."""

@@ -1,5 +1,8 @@
 """Accepted ops that move, cut or index data wrongly."""
 
+import math
+
+from tflite_tac.graph import Subgraph, Tensor
 from tflite_tac.hardware.gpu.forms import PADS
 from tflite_tac.hardware.gpu.node import Node, bhwc, layout_axes
 from tflite_tac.hardware.gpu.rulebook import BOTH, SEEN, fails_to_load, hazard, wrong_output
@@ -47,6 +50,44 @@ def pad_integers(node: Node) -> str | None:
 def pad_integers_with_value(node: Node) -> str | None:
     """The same, with a pad value."""
     return f"padding {node.output.dtype} crashes the accelerator" if _holds_integers(node) else None
+
+
+@wrong_output("PADV2", "pad-infinity", "pad with a large finite value, or use CONCATENATION")
+def pad_infinity(node: Node) -> str | None:
+    """The value is infinite or NaN, unless the padding is merged into a MAX_POOL_2D."""
+    stored = value.values() if (value := node.get("value")) else None
+    if stored is None or stored.size > 1 or math.isfinite(filler := stored.flat[0].real):
+        return None
+    readers = [node.subgraph.ops[at].type for at in node.subgraph.readers.get(node.output, ())]
+    if readers == ["MAX_POOL_2D"] and pads_only_the_image(node):
+        return None
+    return f"the GPU returns only zeros when it pads with {filler}"
+
+
+def pads_only_the_image(pad: Node) -> bool:
+    """Whether it leaves the batch and the channels as they are."""
+    return bhwc(pad["input"].shape)[::3] == bhwc(pad.output.shape)[::3]
+
+
+@wrong_output("ARG_MAX", "arg-max-channels", "RESHAPE so that the axis is not the last")
+def arg_max_channels(node: Node) -> str | None:
+    """The axis is the last of two or more, its size is no multiple of 4, and the input is not a
+    SOFTMAX. The GPU rounds the size up, and an added value wins where the real ones are negative,
+    or came from negative ones as after LOGISTIC."""
+    source = node["input"]
+    size = bhwc(source.shape)[3]
+    if source.rank < 2 or size % 4 == 0 or node["axis"].ints() not in ((-1,), (source.rank - 1,)):
+        return None
+    if _is_softmax(source, node.subgraph):
+        return None
+    return f"the GPU can return {size}, an index past the axis, where all scores are negative"
+
+
+def _is_softmax(tensor: Tensor, subgraph: Subgraph) -> bool:
+    op = subgraph.producer(tensor)
+    if op and op.type in ("RESHAPE", "DEQUANTIZE") and (source := op.input(0)):
+        op = subgraph.producer(source)
+    return op is not None and op.type == "SOFTMAX"
 
 
 @wrong_output("REVERSE_V2", "reverse-channels", "use GATHER with constant indices")

@@ -80,10 +80,12 @@ def variable_tensors(model: Model) -> Iterator[LoadProblem]:
         variables = [tensor for tensor in subgraph.tensors if tensor.is_variable]
         if not variables:
             continue
+        first = variables[0]
+        example = repr(first.name) if first.name else f"{first.dtype}{list(first.shape)}"
         hazard = Hazard(
             "variable-tensor",
             "load-failure",
-            f"CompiledModel loads no model with a variable tensor, such as {variables[0].name!r}; "
+            f"CompiledModel loads no model with a variable tensor, such as {example}; "
             "the Interpreter does",
             "pass the state as inputs and outputs, or run it with the Interpreter",
             SEEN,
@@ -131,8 +133,8 @@ def fused_composites(model: Model, taken: Sequence[Collection[int]]) -> Iterator
             hazard = Hazard(
                 "composite-crash",
                 "load-failure",
-                "the accelerator in LiteRT 2.4.1's Linux wheel crashes on every composite that it "
-                "accepts; other builds were not tried",
+                "whether a composite loads on the GPU depends on the runtime's build: LiteRT "
+                "2.4.1's Linux wheel crashes, and no other build was tried",
                 "try it on the device, or convert without composites",
                 SEEN,
             )

@@ -2,6 +2,7 @@
 
 from tflite_tac.graph import Activation, Padding, Tensor
 from tflite_tac.hardware.gpu.forms import POOLS, RESIZES
+from tflite_tac.hardware.gpu.layout_hazards import pads_only_the_image
 from tflite_tac.hardware.gpu.node import Node, bhwc, is_vector
 from tflite_tac.hardware.gpu.partition import Partition
 from tflite_tac.hardware.gpu.rulebook import among_neighbours
@@ -92,12 +93,12 @@ def _absorbs_addition(layer: Node) -> bool:
 
 
 def _absorbs_padding(pad: Node, reader: Node) -> bool:
-    before, after = bhwc(pad["input"].shape), bhwc(pad.output.shape)
     if reader.op.type == "ADD":
+        before, after = bhwc(pad["input"].shape), bhwc(pad.output.shape)
         appends = before[:3] == after[:3] and (pad["paddings"].ints() or ())[-2:-1] == (0,)
         return appends and before[3] % 4 == 0 and len(set(reader.runtime_inputs)) == 2
     is_convolution = reader.op.type in ("CONV_2D", "DEPTHWISE_CONV_2D") and _is_float_layer(reader)
-    return before[::3] == after[::3] and (is_convolution or reader.op.type in POOLS.split())
+    return pads_only_the_image(pad) and (is_convolution or reader.op.type in POOLS.split())
 
 
 @among_neighbours(
