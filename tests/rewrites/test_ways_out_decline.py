@@ -80,6 +80,8 @@ DECLINED = [
     ("pow-to-products", "whole number", "POW", [MATRIX, 1.5], MATRIX, {}),
     ("pow-to-products", "at most 32", "POW", [MATRIX, 500.0], MATRIX, {}),
     ("arg-min-to-arg-max", "out of range", "ARG_MIN", [MATRIX, 2], [4], {}),
+    ("arg-max-off-channels", "not the last", "ARG_MAX", [MATRIX, 0], [2], {}),
+    ("repeat-integer-scalar", "no large", "ADD", [("INT32", 2), 7], [2], {}),
     ("softmax-at-rank-2", "rank is 2", "SOFTMAX", [MATRIX], MATRIX, {"beta": 1.0}),
     ("scale-before-softmax", "beta is -1", "SOFTMAX", [MATRIX], MATRIX, {"beta": -1.0}),
     ("expand-log-softmax", "not FLOAT32", "LOG_SOFTMAX", [("qINT8", 2)], [2], {}),

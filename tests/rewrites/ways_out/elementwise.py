@@ -189,6 +189,20 @@ def arg_min(draw):
     return draw.result("ARG_MIN", inputs, shape[:axis] + shape[axis + 1 :], "INT32", output_type=2)
 
 
+@case("arg-max-off-channels")
+def arg_max_of_negatives(draw):
+    shape = [*draw.shape(1, 3), draw.pick(3, 5, 6)]
+    source = draw.indices(-1 - draw.rng.random(shape), "FLOAT32")
+    inputs = [source, draw.ints(draw.axis(len(shape) - 1, len(shape)))]
+    return draw.result("ARG_MAX", inputs, shape[:-1], "INT32", output_type=2)
+
+
+@case("repeat-integer-scalar")
+def large_integer(draw):
+    inputs = [draw.data(draw.shape(), "INT32"), draw.ints(draw.pick(1, -1) * (2**25 + 1))]
+    return draw.op(draw.pick("ADD", "SUB"), inputs)
+
+
 @case("pow-to-products")
 def whole_power(draw):
     shape = draw.shape()

@@ -49,6 +49,17 @@ def elementwise_at_rank_4(op: Op, build: Builder) -> Tensor:
     return build.reshape(again(op, build, inputs, (1,) * (4 - len(shape)) + shape), shape)
 
 
+@rule("repeat-integer-scalar", BINARY)
+def repeat_integer_scalar(op: Op, build: Builder) -> Tensor:
+    """A single INT32 operand that FLOAT32 can't hold is repeated along the longest fixed axis."""
+    inputs, shape = operands(op, 2), dims(op.outputs[0])
+    singles = [t for t in inputs if t.dtype == "INT32" and t.elements == 1 and t.is_constant]
+    if not singles or abs(ints_of(singles[0])[0]) <= 2**24 or max(shape, default=1) < 2:
+        raise Declined("it has no large single INT32 constant, or no axis to repeat one along")
+    row = with_size((1,) * len(shape), shape.index(max(shape)), max(shape))
+    return again(op, build, [broadcast(build, t, row) if t in singles else t for t in inputs])
+
+
 @rule("scalar-as-vector", UNARY | REDUCTIONS | BINARY)
 def scalar_as_vector(op: Op, build: Builder) -> Tensor:
     """A reduction or an elementwise op with a scalar result gives it axes of size 1."""

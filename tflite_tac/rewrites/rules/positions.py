@@ -54,6 +54,17 @@ def positive_permutation(op: Op, build: Builder) -> Tensor:
     return again(op, build, [source, build.ints(positive)])
 
 
+@rule("arg-max-off-channels", "ARG_MAX")
+def arg_max_off_channels(op: Op, build: Builder) -> Tensor:
+    """ARG_MAX along the last axis runs along an inner one."""
+    source, axes = operands(op, 2)
+    *leading, size = dims(source)
+    if size == 1 or normal_axis(ints_of(axes)[0], source.rank) != len(leading):
+        raise Declined("its axis is not the last, or has size 1")
+    inputs = [build.reshape(source, (1, merged(leading), size, 1)), build.ints(2)]
+    return build.reshape(again(op, build, inputs, (1, merged(leading), 1)), dims(op.outputs[0]))
+
+
 @rule("pad-top-k", "TOPK_V2")
 def pad_top_k(op: Op, build: Builder) -> list[Tensor]:
     """The input of TOPK_V2 is padded to a multiple of 4 with the lowest value."""
