@@ -30,9 +30,10 @@ def dequantizes_constant(op: Op) -> bool:
 
 def has_side_effects(op: Op) -> bool:
     """Whether the runtime keeps this op in order with its like, when no metadata says how."""
-    return op.type in ("IF", "WHILE", "CALL_ONCE") or any(
-        tensor.dtype == "RESOURCE" for tensor in op.tensors
-    )
+    for tensor in op.inputs + op.outputs:
+        if tensor is not None and tensor.dtype == "RESOURCE":
+            return True
+    return op.type in ("IF", "WHILE", "CALL_ONCE")
 
 
 def unknown_parts(op: Op) -> list[str]:

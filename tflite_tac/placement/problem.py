@@ -48,17 +48,15 @@ def price(problem: Problem, assignment: Assignment) -> Price:
     """The plan, the forecast and the CPU alone are all priced here, so they compare directly."""
     used = {device for op, device in enumerate(assignment) if op not in problem.idle}
     devices = [*assignment, problem.cpu]
-    return Price(
-        sum(costs[device] for costs, device in zip(problem.costs, assignment, strict=True)),
-        sum(
-            (
-                _moving(f, devices[f.producer], {devices[op] for op in f.readers})
-                for f in problem.flows
-            ),
-            0.0,
-        ),
-        sum(problem.startup[device] for device in sorted(used)),
-    )
+    transfers = 0.0
+    for flow in problem.flows:
+        source = devices[flow.producer]
+        for reader in flow.readers:
+            if devices[reader] != source:
+                transfers += _moving(flow, source, {devices[op] for op in flow.readers})
+                break
+    ops = sum(costs[device] for costs, device in zip(problem.costs, assignment, strict=True))
+    return Price(ops, transfers, sum(problem.startup[device] for device in sorted(used)))
 
 
 def _moving(flow: Flow, source: int, destinations: set[int]) -> float:

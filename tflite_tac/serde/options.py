@@ -143,6 +143,7 @@ class _Decoder:
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, int, bytes], Options] = {}
+        self._equal: dict[tuple[str, bool, Options], Options] = {}
         self._sizes: dict[tuple[str, int], int | None] = {}
 
     def read(self, name: str, table: Table) -> Options:
@@ -154,7 +155,8 @@ class _Decoder:
             return _decode(name, table)
         key = (*shape, bytes(table.reader.data[table.position + 4 : table.position + size]))
         if key not in self._seen:
-            self._seen[key] = _decode(name, table)
+            found = _decode(name, table)
+            self._seen[key] = self._equal.setdefault((name, found.has_unknown_fields, found), found)
         return self._seen[key]
 
 

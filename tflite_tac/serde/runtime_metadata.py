@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import flatbuffers
@@ -66,34 +67,32 @@ def encode(metadata: RuntimeMetadata) -> bytes:
 
 
 def _encode_subgraph(builder: Any, subgraph: SubgraphMetadata) -> Any:
-    tables = _encode_ops(builder, subgraph.op_metadata)
-    ops = _references(builder, generated.SubgraphMetadataStartOpMetadataVector, tables)
+    ops = _encode_ops(builder, subgraph.op_metadata)
     generated.SubgraphMetadataStart(builder)
     generated.SubgraphMetadataAddOpMetadata(builder, ops)
     return generated.SubgraphMetadataEnd(builder)
 
 
-def _encode_ops(builder: Any, ops: Sequence[OpMetadata]) -> range:
-    """One block of equal records, ten times faster than the builder's call for each field.
+def _encode_ops(builder: Any, ops: Sequence[OpMetadata]) -> int:
+    """The vector of ops as one block, many times faster than the builder's call for each field.
 
-    Each is an OpMetadata table followed by its costs, and all share the field list in front.
+        count | an offset for each op | the field list that they share | equal records
+
+    A record is an OpMetadata table followed by its costs.
     """
-    devices = len(ops[0].op_costs) if ops else 0
+    count, devices = len(ops), len(ops[0].op_costs) if ops else 0
     record = struct.Struct(f"<iiB3xII{devices}f")
     field_list = struct.pack("<5H2x", 10, 16, 4, 8, 12)
-    block = b"".join(
-        record.pack(
-            len(field_list) + position * record.size,
-            op.index,
-            op.hardware,
-            4,
-            devices,
-            *[min(cost, _FLOAT32_MAX) for cost in op.op_costs],
-        )
-        for position, op in enumerate(ops)
-    )
-    first = builder.CreateByteVector(field_list + block) - 4 - len(field_list)
-    return range(first, first - len(block), -record.size)
+    starts = range(len(field_list), len(field_list) + count * record.size, record.size)
+    offsets = [4 * (count - position) + start for position, start in enumerate(starts)]
+    capped = cache(lambda costs: [min(cost, _FLOAT32_MAX) for cost in costs])
+    records = [
+        record.pack(start, op.index, op.hardware, 4, devices, *capped(op.op_costs))
+        for start, op in zip(starts, ops, strict=True)
+    ]
+    block = b"".join([struct.pack(f"<{count + 1}I", count, *offsets), field_list, *records])
+    # The block begins after the length that the builder puts in front of it.
+    return int(builder.CreateByteVector(block)) - 4
 
 
 def _references(builder: Any, start: Callable[[Any, int], Any], offsets: Sequence[int]) -> Any:
