@@ -89,3 +89,9 @@ def test_an_empty_time_is_no_timing(read):
 def test_what_could_only_be_guessed_is_refused(read, content, message):
     with pytest.raises(UsageError, match=f"t.csv: .*{message}"):
         read(content)
+
+
+def test_a_possessive_is_no_unit(tmp_path):
+    path = tmp_path / "times.csv"
+    path.write_text("model,device,Model's time (ms)\na,CPU,2\n")
+    assert read_timings(path)[0].microseconds == 2000

@@ -143,6 +143,28 @@ def test_lost_state_shows_after_the_first_step(verify):
     assert not verify(kept, lost, inputs={"x": np.ones((2, 8))}).outputs[0].passed
 
 
+def test_state_that_shows_late_is_reached(verify):
+    def delayed(fill):
+        """It returns what it was fed 40 steps ago."""
+        g = GraphBuilder()
+        handle, old = g.tensor([], "RESOURCE"), g.tensor([40])
+        init = GraphBuilder()
+        own = init.tensor([], "RESOURCE")
+        init.add("VAR_HANDLE", [], [own], shared_name="line")
+        init.add("ASSIGN_VARIABLE", [own, init.constant(np.zeros(40))], [])
+        g.add("CALL_ONCE", [], [], init_subgraph_index=1)
+        g.add("VAR_HANDLE", [], [handle], shared_name="line")
+        g.add("READ_VARIABLE", [handle], [old])
+        fed = g.op("MUL", [g.input([1]), g.constant([fill])])
+        rest = g.op("SLICE", [old, g.ints([1]), g.ints([39])], [39])
+        y = g.op("SLICE", [old, g.ints([0]), g.ints([1])], [1])
+        g.add("ASSIGN_VARIABLE", [handle, g.op("CONCATENATION", [rest, fed], [40])], [])
+        return g.model(y, callees=[init.subgraph()])
+
+    assert verify(delayed(1), delayed(1)).passed
+    assert not verify(delayed(1), delayed(2)).outputs[0].passed
+
+
 def test_nan_must_match_and_is_no_evidence(verify):
     mixed = {"x": np.linspace(-1, 1, 64).reshape(4, 16)}
     assert verify(unary("LOG"), unary("LOG"), inputs=mixed).passed

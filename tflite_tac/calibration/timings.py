@@ -113,7 +113,9 @@ def _without_header(rows: list[_Row]) -> tuple[_Layout, list[_Row]] | None:
 
 def _words(heading: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", heading))
-    return re.findall(r"[^\W_]+", spaced.lower())
+    # The s of "model's" is no unit.
+    lower = re.sub(r"['\u2019]s\b", "", spaced.lower())
+    return re.findall(r"[^\W_]+", lower)
 
 
 def _layout(header: list[str]) -> _Layout | None:

@@ -1,5 +1,6 @@
 """Choose the calls on which models are compared, by trying inputs on the original."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,8 +14,9 @@ from tflite_tac.runtime.sample_inputs import STYLES, Arrays, sample_inputs
 from tflite_tac.runtime.session import LoadedModel
 
 _SAMPLES = 3
-# Enough for the window of a streaming model to fill with what it was fed.
-_STATEFUL_STEPS = 12
+# A streaming model's windows take dozens of steps to fill. A large model's steps are too slow.
+_STREAMING_STEPS, _LARGE_MODEL_STEPS = 64, 12
+_LARGE_MODEL_VALUES = 10**7
 # Added to each resizable dimension. Strides and windows may need one of the larger.
 _GROWTHS = (2, 15, 63)
 _LOOPS = ("WHILE", "STABLEHLO_WHILE")
@@ -46,8 +48,12 @@ class Trial:
             return [call.outputs(loaded) for call in self.calls]
 
 
-def is_stateful(model: Model) -> bool:
-    return any(t.is_variable or t.dtype == "RESOURCE" for s in model.subgraphs for t in s.tensors)
+def _steps(model: Model) -> int:
+    tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
+    if not any(tensor.is_variable or tensor.dtype == "RESOURCE" for tensor in tensors):
+        return _SAMPLES
+    is_large = sum(math.prod(tensor.shape[:32]) for tensor in tensors) > _LARGE_MODEL_VALUES
+    return _LARGE_MODEL_STEPS if is_large else _STREAMING_STEPS
 
 
 def plan_trial(
@@ -63,7 +69,7 @@ def plan_trial(
     Raises RuntimeFailure if a signature runs on none of the inputs that are tried.
     """
     trial, rng = Trial(), np.random.default_rng(seed)
-    steps = _STATEFUL_STEPS if is_stateful(model) else _SAMPLES
+    steps = _steps(model)
     turns: list[tuple[int, Call]] = []
     with _Prober(model, load, rng) as prober:
         for key, entry in entry_points(model).items():
