@@ -168,3 +168,15 @@ def test_a_lossy_rule_needs_leave_and_is_marked(declare):
 def test_a_long_chain_needs_no_recursion():
     result = rewritten(chain("gc" * 1500, 8), rewrite=True)
     assert result.report.forecast.cpu_ops == 0
+
+
+def test_dequantized_weights_do_not_become_a_model_output(runtime):
+    g = GraphBuilder()
+    weights = g.tensor([1, 4])
+    g.add("DEQUANTIZE", [g.constant([[1, 2, 3, 4]], "FLOAT16")], [weights], version=3)
+    outputs = g.op("SQUEEZE", [weights], [4]), g.op("TANH", [g.input([1, 4])])
+    result = rewritten(g.model(*outputs), rewrite=True)
+
+    graph = result.subgraph
+    assert graph.producer(graph.outputs[0]).type != "DEQUANTIZE"
+    result.verify(runtime)

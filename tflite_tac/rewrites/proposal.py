@@ -4,6 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from tflite_tac.graph import Op, Tensor
+from tflite_tac.graph.facts import dequantizes_constant
 from tflite_tac.rewrites.builder import Builder, Producer
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.rule import Declined, Rule
@@ -61,6 +62,9 @@ def _wire(
 ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
     """New ops take over the old outputs, so names, indices and signatures stay as they are."""
     new = {tensor for each in build.ops for tensor in each.outputs}
+    if any(tensor in must_be_written for tensor in op.outputs):
+        # Delegates fold these at load time, and then nothing would write the model's output.
+        new -= {t for each in build.ops if dequantizes_constant(each) for t in each.outputs}
     renames: dict[Tensor, Tensor] = {}
     aliases: dict[Tensor, Tensor] = {}
     for old, result in zip(op.outputs, results, strict=True):

@@ -9,6 +9,7 @@ from tflite_tac.placement.forecast import Forecast
 from tflite_tac.rewrites.constraints import Constraints, constraints
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.mender import GLUE, NO_TROUBLE, Mender, Outcome, trouble_of
+from tflite_tac.rewrites.overwrites import shielded
 from tflite_tac.rewrites.proposal import Proposal, with_tensors
 from tflite_tac.rewrites.selection import Selection
 
@@ -93,7 +94,7 @@ class Sweeper:
             return Swept(self.subgraph, list(range(len(ops))), {})
         live = self._live(ops)
         live.sort(key=lambda pair: not (pair[0] in applied and self._belongs_in_front(*pair)))
-        return self._assemble(live, applied)
+        return self._assemble(shielded(self.subgraph, live), applied)
 
     def _belongs_in_front(self, position: int, op: Op) -> bool:
         """Refused glue on an input. Further down, it would strand the ops of the other inputs."""
