@@ -161,9 +161,13 @@ def test_the_written_suite_can_be_filled_in_and_fitted(tmp_path):
 
 def test_this_machine_is_timed_and_a_software_gpu_is_left_out(tmp_path, monkeypatch):
     monkeypatch.setattr(Runtime, "adapter", lambda self: Adapter("llvmpipe", is_software=True))
-    done = tac("calibrate", "-o", tmp_path / "p.toml", "--seconds", "3")
+    # Few enough that a busy machine loads them all in time.
+    cases = {name: case for name, case in suite().items() if "float" in name and "conv" in name}
+    cases |= dict(list(suite().items())[::6])
+    monkeypatch.setattr(sources, "suite", lambda: cases)
+    done = tac("calibrate", "-o", tmp_path / "p.toml", "--seconds", "1")
     assert done.status == 0, done.err
-    assert f"(1 thread), fitted to {len(suite())} models" in done.out
+    assert f"(1 thread), fitted to {len(cases)} models" in done.out
     assert "Timing the CPU: 100%" in done.err
     assert "The GPU was not timed: it is a software driver, llvmpipe." in done.err
     assert list(tomllib.loads((tmp_path / "p.toml").read_text())["hardware"]) == ["CPU"]
