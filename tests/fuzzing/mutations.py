@@ -15,6 +15,7 @@ import tflite_tac
 from tests.annotate.test_odd_files import CASES
 from tests.fixtures import models
 from tests.gpu import cases
+from tests.rewrites import drawn_ops, test_long_integers, test_static_shapes, test_ways_out
 from tflite_tac.graph import NO_OPTIONS, Quantization
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.rewrites.proposal import with_tensors
@@ -34,14 +35,22 @@ OPTIONS = [
 
 
 def seed_files(variants):
-    """Every odd file, an annotated one, and `variants` of each op and of small graphs."""
+    """Every odd file, an annotated one, and `variants` of each op and of each rule's case."""
     files = [make() for make in CASES.values()]
     files.append(tflite_tac.annotate(model_bytes(models.dense()), rewrite=True).to_bytes())
-    files.append(model_bytes(models.running_example()))
+    built = [
+        models.running_example(),
+        test_long_integers.token_model(),
+        test_static_shapes.computed_reshape(),
+        test_static_shapes.loop(grows=False),
+    ]
     for seed in range(variants):
-        files += [model_bytes(cases.single_op(op, seed).model) for op in cases.OPS]
-        files += [model_bytes(cases.small_graph(20 * seed + n).model) for n in range(20)]
-    return files
+        rng = np.random.default_rng(seed)
+        built += [cases.single_op(op, seed).model for op in cases.OPS]
+        built += [cases.small_graph(20 * seed + n).model for n in range(20)]
+        built += [drawn_ops.drawn_model(op, 1, seed) for op in drawn_ops.MAKERS]
+        built += [test_ways_out.drawn(name, rng)[0] for name in test_ways_out.CASES]
+    return files + list(map(model_bytes, built))
 
 
 def exercise(data):

@@ -10,7 +10,7 @@ from tests.fuzzing.mutations import exercise, mutate_bytes, mutate_graph, seed_f
 seeds = cache(lambda: seed_files(1))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("mutate", [mutate_bytes, mutate_graph])
 def test_a_damaged_model_gives_a_result_or_a_model_error(mutate, seed):
     rng = random.Random(seed)
