@@ -199,7 +199,7 @@ def test_a_plan_made_with_other_costs_is_shown_but_not_called_optimal():
     cost = tflite_tac.inspect(DEMO).subgraphs[0].ops[1].costs["CPU"]
     report = _with_plan_bytes(struct.pack("<f", cost), struct.pack("<f", 2 * cost))
     assert (report.plan.stored, report.plan.optimal) == (True, False)
-    assert "made with other costs" in str(report)
+    assert "not proven optimal" in str(report)
 
 
 def test_a_damaged_table_behind_the_head_is_not_revived():

@@ -9,7 +9,7 @@ import pytest
 from tflite_tac.calibration.network import Network
 from tflite_tac.calibration.suite import suite
 from tflite_tac.graph import Op, Sparsity, Tensor
-from tflite_tac.graph.work import CLASS_OF, work
+from tflite_tac.graph.work import _COUNTERS, work
 from tflite_tac.hardware.profile import load_profile
 from tflite_tac.serde.options import options_for
 from tflite_tac.serde.schema import OP_CODES
@@ -22,7 +22,7 @@ def last_op(build, *shape, precision="float"):
 
 
 def test_every_builtin_op_has_a_class():
-    assert set(OP_CODES) - set(CLASS_OF) == set()
+    assert set(OP_CODES) - set(_COUNTERS) == set()
 
 
 @pytest.mark.parametrize(

@@ -192,3 +192,16 @@ def test_a_custom_op_is_pinned_by_its_code(name):
     g = GraphBuilder()
     g.ops.append(Op("CUSTOM", (g.input([4]),), (g.tensor([4]),), custom_code="Gelu"))
     assert letters(greedy_tac(g.model(*g.ops[0].outputs), pin_type=f"{name}=CPU")) == "C"
+
+
+@pytest.mark.parametrize("strategy", ["optimal", "greedy"])
+def test_a_plan_avoids_a_wrong_result_at_an_edge_of_its_own(strategy):
+    """With TANH on the CPU, the GPU would fold MUL into CONV_2D and never write what TANH reads."""
+    g = GraphBuilder()
+    weights = [g.constant(np.ones(shape)) for shape in ((64, 3, 3, 64), 64)]
+    x = g.op("CONV_2D", [g.input([1, 64, 64, 64]), *weights], stride_h=1, stride_w=1)
+    scaled = g.op("MUL", [x, g.constant([2.0])])
+    model = g.model(g.op("CONV_2D", [scaled, *weights], stride_h=1, stride_w=1), g.op("TANH", [x]))
+
+    assert letters(report_of(model, strategy=strategy))[:3] == "GGG"
+    assert letters(report_of(model, strategy=strategy, pin_type="TANH=CPU"))[1] == "C"

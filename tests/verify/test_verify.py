@@ -275,3 +275,10 @@ def test_annotate_writes_only_what_passes(tmp_path, monkeypatch):
     assert not out.with_suffix(".rtmeta").exists()
     with pytest.raises(tflite_tac.TacError, match="verification failed: output 'y'"):
         tflite_tac.annotate(path, verify=True)
+
+
+def test_an_empty_output_is_compared(runtime):
+    g = GraphBuilder()
+    g.add("WHERE", [g.input([4], "BOOL", "x")], [hits := g.tensor([-1, 1], "INT64")])
+    model = model_bytes(g.model(hits))
+    assert verify_in(runtime, model, model, inputs={"x": np.zeros(4, bool)}).passed

@@ -22,8 +22,8 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
     planning = planning_from(options)
     file = read_model(model)
     stored = read_stored(file.model)
-    if stored.found and stored.forecast and not given(options):
-        (target, plan), stock = stored.found, stored.forecast
+    if stored.found and not given(options):
+        stock, plan = stored.found
         name = file.source.file_name
         report = build_report(
             stock, plan, blockers(stock), name=name, stored_plan="current", stored=True
@@ -31,7 +31,7 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
         if stored.has_stand_ins:
             return report
         no_pins: Pins = [{} for _ in file.model.subgraphs]
-        return advised(Planned(stock, plan, report), Planning(target), no_pins).report
+        return advised(Planned(stock, plan, report), Planning(stock.target), no_pins).report
     report = plan_file(file, planning, stored, advise=True).report
     if stored.state == "stale":
         return with_warnings(report, f"the stored plan is stale ({stored.problem}); annotate again")

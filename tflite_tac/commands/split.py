@@ -12,7 +12,7 @@ from tflite_tac.commands.planned import plan_file
 from tflite_tac.commands.stored_plan import read_stored
 from tflite_tac.errors import ModelError
 from tflite_tac.files import Chunk
-from tflite_tac.placement.forecast import Forecast, forecast
+from tflite_tac.placement.forecast import Forecast
 from tflite_tac.placement.plan import Plan
 from tflite_tac.placement.problem import price
 from tflite_tac.report.wording import cost, counted, op_numbers, printable
@@ -101,8 +101,7 @@ def split(model: ModelInput, **options: Unpack[PlanningOptions]) -> Split:
 def _plan(file: ModelFile, options: PlanningOptions) -> tuple[Forecast, Plan, list[str]]:
     planning, stored = planning_from(options), read_stored(file.model)
     if stored.found and not given(options):
-        target, plan = stored.found
-        return forecast(file.model, target), plan, []
+        return *stored.found, []
     planned = plan_file(file, planning, stored)
     warnings = list(planned.report.warnings)
     if stored.state == "stale" and not given(options):

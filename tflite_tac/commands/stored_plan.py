@@ -95,13 +95,12 @@ class Stored:
     state: StoredPlan
     problem: str = ""
     """Why it is stale."""
-    found: tuple[Target, Plan] | None = None
-    forecast: Forecast | None = None
+    found: tuple[Forecast, Plan] | None = None
 
     @property
     def has_stand_ins(self) -> bool:
         """Whether some device knows only the stored ops, so no rewrite can be tried on it."""
-        devices = self.found[0].devices if self.found else ()
+        devices = self.found[0].target.devices if self.found else ()
         return any(isinstance(device.support, _StoredSupport) for device in devices)
 
 
@@ -134,7 +133,7 @@ def _judged(stock: Forecast, plan: Plan, metadata: rm.RuntimeMetadata) -> Stored
                 return Stored("stale", f"it puts {where}, which refuses it or gets it wrong")
     if rm.encode(_runtime_metadata(stock, plan)) != rm.encode(metadata):
         plan = replace(plan, slack=None)
-    return Stored("current", found=(stock.target, plan), forecast=stock)
+    return Stored("current", found=(stock, plan))
 
 
 def _rebuild(

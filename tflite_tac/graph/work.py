@@ -246,4 +246,3 @@ _UNKNOWN: tuple[str, _Counter] = ("generic", _touched)
 
 OP_CLASSES = tuple(dict.fromkeys(op_class for op_class, _, _ in _CLASSES))
 WEIGHTED_CLASSES = ("conv", "deconv", "depthwise", "matmul", "recurrent")
-CLASS_OF = {name: op_class for name, (op_class, _) in _COUNTERS.items()}

@@ -1,6 +1,6 @@
 """What a stock runtime will do with a model, and whether it will load it at all."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -99,15 +99,21 @@ def forecast(model: Model, target: Target) -> Forecast:
         # The body of a stranded composite is offered to the devices like any other subgraph.
         if table.op_by_op and target.cpu in assignments[index]:
             assignments[index] = offer(table.op_by_op).assignment
-    problems = [
-        (index, problem)
-        for index, device in enumerate(target.devices[: target.cpu + 1])
-        for problem in device.support.load_problems(
-            model, [{op for op, d in enumerate(each) if d == index} for each in assignments]
-        )
-    ]
+    problems = load_problems(model, target, assignments, range(target.cpu + 1))
     offers = [result.first_offer for result in results]
     return Forecast(model, target, tables, assignments, offers, problems)
+
+
+def load_problems(
+    model: Model, target: Target, assignments: list[list[int]], devices: Iterable[int]
+) -> list[tuple[int, LoadProblem]]:
+    return [
+        (device, problem)
+        for device in devices
+        for problem in target.devices[device].support.load_problems(
+            model, [{op for op, d in enumerate(each) if d == device} for each in assignments]
+        )
+    ]
 
 
 def follow_callers(tables: Sequence[CostTable], assignments: list[list[int]]) -> None:

@@ -1,16 +1,20 @@
 """Choose the assignment that is written into the model."""
 
 from dataclasses import dataclass
+from itertools import count
 
 from tflite_tac.errors import UsageError
 from tflite_tac.placement.delegation import delegate
-from tflite_tac.placement.forecast import Forecast, follow_callers, outermost_caller
+from tflite_tac.placement.forecast import Forecast, follow_callers, load_problems, outermost_caller
 from tflite_tac.placement.partitions import first_reader
 from tflite_tac.placement.pins import Pins
-from tflite_tac.placement.solver import solve
+from tflite_tac.placement.solver import Solution, solve
 from tflite_tac.placement.table import CostTable
 
 STRATEGIES = ("optimal", "greedy")
+
+# After this many plans with a new hazard, the subgraph does without that device.
+_PATIENT_ATTEMPTS = 8
 
 
 @dataclass(frozen=True)
@@ -27,22 +31,57 @@ def plan(forecast: Forecast, strategy: str, pins: Pins) -> Plan:
     """It obeys pins, and puts no op where it is refused or known to go wrong."""
     pins = _lifted(forecast, pins)
     check_pins(forecast, pins)
-    assignments, slack = [], 0.0
-    for index, table in enumerate(forecast.tables):
-        takes = forecast.usable[index]
-        if strategy == "greedy":
-            assignment = delegate(table, forecast.target, takes, pins[index]).assignment
-        else:
-            solution = solve(table.problem, _choices(table, takes, pins[index]))
-            assignment = solution.assignment
-            slack += solution.slack
-        for op in table.problem.idle - pins[index].keys():
-            reader = first_reader(table, op)
-            device = table.problem.cpu if reader is None else assignment[reader]
-            assignment[op] = device if takes[device][op] else table.problem.cpu
-        assignments.append(assignment)
-    follow_callers(forecast.tables, assignments)
-    return Plan(assignments, strategy, None if strategy == "greedy" else slack)
+    usable = [[list(row) for row in rows] for rows in forecast.usable]
+    placed: dict[int, Solution] = {}
+    stale = set(range(len(usable)))
+    # Some hazards lie at a partition's edge, so a plan can make one that the forecast lacks.
+    for attempt in count(1):
+        placed |= {i: _place(forecast, i, strategy, usable[i], pins[i]) for i in stale}
+        assignments = [placed[index].assignment for index in range(len(usable))]
+        follow_callers(forecast.tables, assignments)
+        stale = set()
+        for subgraph, device, op in _new_hazards(forecast, assignments):
+            everything = range(len(assignments[subgraph]))
+            for position in [op] if attempt < _PATIENT_ATTEMPTS else everything:
+                if position not in pins[subgraph] and usable[subgraph][device][position]:
+                    usable[subgraph][device][position] = False
+                    stale.add(subgraph)
+        if not stale:
+            break
+    is_searched = strategy != "greedy" and attempt <= _PATIENT_ATTEMPTS
+    return Plan(
+        assignments, strategy, sum(s.slack for s in placed.values()) if is_searched else None
+    )
+
+
+def _place(
+    forecast: Forecast, index: int, strategy: str, takes: list[list[bool]], pins: dict[int, int]
+) -> Solution:
+    table = forecast.tables[index]
+    if strategy == "greedy":
+        solution = Solution(delegate(table, forecast.target, takes, pins).assignment)
+    else:
+        solution = solve(table.problem, _choices(table, takes, pins))
+    assignment = solution.assignment
+    for op in table.problem.idle - pins.keys():
+        reader = first_reader(table, op)
+        device = table.problem.cpu if reader is None else assignment[reader]
+        assignment[op] = device if takes[device][op] else table.problem.cpu
+    return solution
+
+
+def _new_hazards(forecast: Forecast, assignments: list[list[int]]) -> set[tuple[int, int, int]]:
+    """The subgraph, device and op of each wrong result that this assignment would bring about."""
+    if assignments == forecast.assignments:
+        return set()
+    used = {device for each in assignments for device in each} - {forecast.target.cpu}
+    return {
+        (problem.subgraph, device, op)
+        for device, problem in load_problems(forecast.model, forecast.target, assignments, used)
+        if problem.hazard.effect == "wrong-output"
+        for op in problem.barred_ops
+        if assignments[problem.subgraph][op] == device
+    }
 
 
 def _lifted(forecast: Forecast, pins: Pins) -> Pins:

@@ -83,7 +83,7 @@ def totals(report: Report) -> Table:
         stock = "if it loaded, which it will not"
     state = ["stored in the model"] if plan.stored else []
     if plan.gap is None:
-        state.append("greedy" if plan.strategy == "greedy" else "made with other costs")
+        state.append("greedy" if plan.strategy == "greedy" else "not proven optimal")
     elif plan.optimal:
         state.append("optimal")
     else:

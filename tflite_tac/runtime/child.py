@@ -18,7 +18,9 @@ from tflite_tac.errors import TacError, UsageError
 
 Status = Literal["fails", "crashes", "hangs"]
 
-_NEEDS_EXTRA = "this needs LiteRT; install it with: pip install 'tflite-tac[runtime]'"
+_NEEDS_EXTRA = (
+    "this needs LiteRT; install the extra `runtime`, as with pip install '.[runtime]' in a clone"
+)
 _START_LIMIT_S = 120.0
 # LiteRT's own "ERROR: " lines, and abseil's at the levels E and F.
 _COMPLAINT = re.compile(r"^(?:ERROR: |[EF]\d{4} \S+ +\d+ \S+\] )(.*)", re.MULTILINE)

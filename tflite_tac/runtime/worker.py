@@ -78,10 +78,17 @@ class _Interpreted:
         return lambda: self.core.Invoke(subgraph)
 
     def results(self, key: str) -> Arrays:
+        subgraph, _, outputs = self.ends[key]
+        return {name: self._read(at, subgraph) for name, at in outputs.items()}
+
+    def _read(self, index: int, subgraph: int) -> Any:
         import numpy as np
 
-        subgraph, _, outputs = self.ends[key]
-        return {name: np.asarray(self.core.GetTensor(at, subgraph)) for name, at in outputs.items()}
+        shape = self.core.TensorSize(index, subgraph)
+        if 0 in shape:
+            # LiteRT refuses to hand over an empty tensor, such as that of a WHERE with no hits.
+            return np.empty(shape, self.core.TensorType(index, subgraph))
+        return np.asarray(self.core.GetTensor(index, subgraph))
 
 
 class _Compiled:
