@@ -41,10 +41,10 @@ def padded_with_infinity(reader, shape, **options):
 
 def best_class(classes, *layers):
     def build(s):
-        scores = s.draw.input((2, classes), "FLOAT32", -1 - np.arange(2 * classes).reshape(2, -1))
+        scores = s.draw.input((8, classes), "FLOAT32", s.draw.numbers.normal(-9, 2, (8, classes)))
         for layer in layers:
             scores = s(layer, [scores], **{"beta": 1.0} if layer == "SOFTMAX" else {})
-        return [s("ARG_MAX", [scores, 1], "2", "i", output_type=2)]
+        return [s("ARG_MAX", [scores, 1], "8", "i", output_type=2)]
 
     return several(build)
 
@@ -75,8 +75,12 @@ def sparse_weights(dtype):
     return several(build)
 
 
-def power(exponent):
-    return several(lambda s: [s("POW", ["f 2x4", s.draw.graph.constant(exponent)])])
+def power(exponent, before="SIN"):
+    return several(lambda s: [s("POW", [s(before, ["f 2x4"]), s.draw.graph.constant(exponent)])])
+
+
+def minus(values):
+    return several(lambda s: [s("SUB", ["f 1x3x3x4", s.draw.graph.constant(values)], "2x3x3x4")])
 
 
 def lookup(table, shape="3x4", scales=0):
@@ -163,6 +167,7 @@ def doubling(size):
 EXAMPLES = {
     "arg-max-channels": (best_class(7), best_class(8)),
     "arg-max-channels, of probabilities": (best_class(7, "LOGISTIC"), best_class(7, "SOFTMAX")),
+    "arg-max-channels, of many": (best_class(257, "SOFTMAX"), best_class(255, "SOFTMAX")),
     "bitcast-resize": (
         several(
             lambda s: s.draw.add("BITCAST", [s.tensor("i 2x4")], [Tensor("y", "INT16", (2, 4, 2))])
@@ -176,6 +181,10 @@ EXAMPLES = {
     ),
     "constant-data": (one("CUMSUM", ["cf 2x4", 1]), one("CUMSUM", ["f 2x4", 1])),
     "constant-layout": (one("SUB", ["f 5x6", "cf 5x6"]), one("SUB", ["f 1x5x6", "cf 5x6"])),
+    "constant-layout, by the values": (
+        minus(np.arange(72).reshape(2, 3, 3, 4)),
+        minus(np.ones((2, 3, 3, 4))),
+    ),
     "constant-type": (one("MAXIMUM", ["s 1x4", "cs 1x4"]), one("MAXIMUM", ["q 1x4", "cq 1x4"])),
     "cumsum-axis": (one("CUMSUM", ["f 3x5", -1]), one("CUMSUM", ["f 3x5", 1])),
     "cumsum-options": (one("CUMSUM", ["f 3x5", 1], reverse=True), one("CUMSUM", ["f 3x5", 1])),
@@ -246,6 +255,7 @@ EXAMPLES = {
         one("PAD", ["f 1x3x4", [NONE, ONCE, NONE]], "1x5x4"),
     ),
     "pow-negative-base": (power(4), power(3)),
+    "pow-negative-base, by the base": (power(4), power(4, before="ABS")),
     "prelu-batch": (
         one("PRELU", ["f 2x3x3x4", "cf 3x3x4"]),
         one("PRELU", ["f 1x3x3x4", "cf 3x3x4"]),

@@ -8,7 +8,7 @@ import pytest
 from scripts import supported_ops
 from tests.gpu import cases
 from tests.gpu.differential import forecast, observe
-from tests.gpu.sketch import one, several
+from tests.gpu.sketch import STRIDE_1, one, several
 from tflite_tac.graph import NO_OPTIONS, Model, Quantization, Tensor
 from tflite_tac.hardware.gpu import (
     ClassicGpuSupport,
@@ -54,6 +54,21 @@ def test_a_float16_weight_counts_as_a_constant():
     subgraph = case.model.subgraphs[0]
     assert not LITERT.verdict(subgraph.ops[0], subgraph).refusals
     assert last_verdict(LITERT, case).refusals == ("left input is constant",)
+
+
+def test_an_integer_operand_is_refused_for_being_computed_and_not_for_its_type():
+    case = several(
+        lambda s: [
+            s("TRANSPOSE_CONV", [s.fed([1, 3, 3, 4]), "cf 4x3x3x4", "f 1x3x3x4"], **STRIDE_1)
+        ]
+    )
+    assert last_verdict(LITERT, case).refusals == ("output_shape is computed at run time",)
+
+
+def test_the_empty_shape_of_a_scalar_is_a_constant():
+    case = one("RESHAPE", ["f 1x1", Tensor("shape", "INT32", (0,))], "x")
+    assert not last_verdict(LITERT, case).refusals
+    assert not problems(LITERT, case.model)
 
 
 def test_delegates_skip_a_validation_subgraph():
@@ -114,6 +129,11 @@ def test_only_compiled_model_refuses_variable_tensors():
     ).model
     assert [problem.hazard.kind for problem in problems(LITERT, model)] == ["variable-tensor"]
     assert problems(CLASSIC, model) == problems(CPU, model) == []
+
+
+def test_a_variable_tensor_with_no_name_is_named_by_its_shape():
+    model = one("ABS", [Tensor("", "INT8", (1, 4), is_variable=True)]).model
+    assert "such as INT8[1, 4];" in problems(LITERT, model)[0].hazard.message
 
 
 def added_to(constant):

@@ -8,6 +8,7 @@ from tflite_tac.hardware.gpu.elementwise_rules import FLOATS, reads_as_float
 from tflite_tac.hardware.gpu.forms import ARITHMETIC, BINARY
 from tflite_tac.hardware.gpu.node import Node, bhwc, right_aligned, spread
 from tflite_tac.hardware.gpu.rulebook import fails_to_load, wrong_output
+from tflite_tac.hardware.gpu.signs import is_never_negative
 
 _ORDERED = (
     "SUB DIV FLOOR_DIV FLOOR_MOD RIGHT_SHIFT STABLEHLO_SHIFT_LEFT "
@@ -32,21 +33,30 @@ def _misplaced(node: Node, tensor: Tensor) -> bool:
 @wrong_output(BINARY, "constant-layout", "RESHAPE the runtime input to rank 4, and the result back")
 def constant_layout(node: Node) -> str | None:
     """A float or quantized constant varies along the first axis of an output of rank 1 to 3, or
-    raises the runtime input's batch from 1.
+    raises the runtime input's batch from 1. Its values are not all equal.
 
     The constant is aligned to the right, while a runtime tensor's first axis is always its batch.
     """
     runtime, constant = _runtime_and_constant(node) or (None, None)
     if not runtime or not constant or not reads_as_float(constant):
         return None
-    output = node.output.shape
-    if right_aligned(constant.shape) != spread(constant.shape, len(output)):
-        return (
-            f"the GPU lays constant {list(constant.shape)} along the wrong axes of {list(output)}"
-        )
-    if bhwc(runtime.shape)[0] == 1 < bhwc(output)[0]:
-        return f"the GPU does not repeat {list(runtime.shape)} for constant {list(constant.shape)}"
-    return None
+    shape, output = constant.shape, node.output.shape
+    if right_aligned(shape) != spread(shape, len(output)):
+        fault = f"lays constant {list(shape)} along the wrong axes of {list(output)}"
+    elif bhwc(runtime.shape)[0] == 1 < bhwc(output)[0]:
+        fault = f"does not repeat {list(runtime.shape)} for constant {list(shape)}"
+    else:
+        return None
+    return None if _is_uniform(node, constant) else f"the GPU {fault}"
+
+
+def _is_uniform(node: Node, constant: Tensor) -> bool:
+    node.is_general = False  # Like ops may have other weights.
+    values = constant.values()
+    if values is None or (constant.quantization and constant.quantization.per_channel):
+        return False
+    first = values.flat[0]
+    return bool(first == values.flat[-1] and (values == first).all())
 
 
 @wrong_output(BINARY, "low-rank-input", "RESHAPE the runtime input to the output's rank")
@@ -141,15 +151,17 @@ def quantized_int16(node: Node) -> str | None:
 
 @wrong_output("POW", "pow-negative-base", "multiply instead")
 def pow_negative_base(node: Node) -> str | None:
-    """The exponent is a constant whole number other than 2 and 3. The GPU's power is undefined
-    for a negative base, so this is harmless if there is none."""
+    """The exponent is a constant whole number other than 2 and 3, and the base may be negative,
+    where the GPU's power is undefined."""
     exponent = node["right"].values() if node["right"].dtype in FLOATS else None
     if exponent is None or exponent.size > 1:
         return None
     value = float(exponent.flat[0])
-    if value.is_integer() and value not in (2, 3):
-        return f"the GPU can't raise a negative base to the power {value:g}"
-    return None
+    if not value.is_integer() or value in (2, 3):
+        return None
+    if value and is_never_negative(node["left"], node.subgraph):
+        return None
+    return f"the GPU can't raise a negative base to the power {value:g}"
 
 
 @wrong_output("CAST", "cast-8-bit", "cast through INT32, or use DEQUANTIZE")

@@ -8,6 +8,7 @@ from tflite_tac.hardware.gpu.node import Node, bhwc, layout_axes
 from tflite_tac.hardware.gpu.rulebook import BOTH, SEEN, fails_to_load, hazard, wrong_output
 
 _AT_RANK_4 = "RESHAPE to rank 4 first, and the result back"
+_LARGEST_SAFE_SOFTMAX = 256
 
 
 def _holds_integers(node: Node) -> bool:
@@ -71,16 +72,16 @@ def pads_only_the_image(pad: Node) -> bool:
 
 @wrong_output("ARG_MAX", "arg-max-channels", "RESHAPE so that the axis is not the last")
 def arg_max_channels(node: Node) -> str | None:
-    """The axis is the last of two or more, its size is no multiple of 4, and the input is not a
-    SOFTMAX. The GPU rounds the size up, and an added value wins where the real ones are negative,
-    or came from negative ones as after LOGISTIC."""
+    """The axis is the last of two or more, and its size is no multiple of 4. The GPU rounds the
+    size up, and an added value can win: if all scores are negative, for one. A SOFTMAX of up to
+    256 classes before it makes it safe."""
     source = node["input"]
     size = bhwc(source.shape)[3]
     if source.rank < 2 or size % 4 == 0 or node["axis"].ints() not in ((-1,), (source.rank - 1,)):
         return None
-    if _is_softmax(source, node.subgraph):
+    if size <= _LARGEST_SAFE_SOFTMAX and _is_softmax(source, node.subgraph):
         return None
-    return f"the GPU can return {size}, an index past the axis, where all scores are negative"
+    return f"for some scores the GPU returns {size}, an index past the last axis"
 
 
 def _is_softmax(tensor: Tensor, subgraph: Subgraph) -> bool:

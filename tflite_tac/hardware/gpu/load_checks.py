@@ -108,10 +108,15 @@ def unreadable_ops(model: Model) -> Iterator[LoadProblem]:
             yield LoadProblem(hazard, index, tuple(ops), barred_ops=frozenset(ops))
 
 
+def entry_subgraphs(model: Model) -> list[tuple[int, Subgraph]]:
+    """Those that the app feeds, with their indices."""
+    indices = sorted({0, *(signature.subgraph for signature in model.signatures)})
+    return [(index, model.subgraphs[index]) for index in indices]
+
+
 def returned_inputs(model: Model) -> Iterator[LoadProblem]:
     """CompiledModel binds such a tensor to the output's buffer, on the CPU too."""
-    for index in sorted({0, *(signature.subgraph for signature in model.signatures)}):
-        subgraph = model.subgraphs[index]
+    for index, subgraph in entry_subgraphs(model):
         outputs = set(subgraph.outputs)
         for tensor in subgraph.inputs:
             if tensor in outputs and (ops := subgraph.readers.get(tensor)):

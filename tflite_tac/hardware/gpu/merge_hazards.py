@@ -1,16 +1,15 @@
 """What goes wrong when ML Drift merges an op into a neighbour, or drops one that does nothing."""
 
-from tflite_tac.graph import Activation, Padding, Tensor
+from tflite_tac.graph import Padding, Tensor
 from tflite_tac.hardware.gpu.forms import POOLS, RESIZES
 from tflite_tac.hardware.gpu.layout_hazards import pads_only_the_image
 from tflite_tac.hardware.gpu.node import Node, bhwc, is_vector
 from tflite_tac.hardware.gpu.partition import Partition
 from tflite_tac.hardware.gpu.rulebook import among_neighbours
+from tflite_tac.hardware.gpu.signs import REACH, is_never_negative
 
 _LAYERS = "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED BATCH_MATMUL"
 _SLICES = "SLICE STRIDED_SLICE"
-# How far a chain of ops is followed. Longer ones are not seen in converted models.
-_REACH = 6
 # A pad value that stands for minus infinity, even in float16.
 _NEVER_THE_MAXIMUM = -1e4
 
@@ -54,7 +53,7 @@ def merged_into_producer(node: Node, partition: Partition) -> str | None:
     lost = source = _scaled_input(node)
     if lost is None or not partition.exports(lost):
         return None
-    for _ in range(_REACH):
+    for _ in range(REACH):
         if source is None or len(partition.readers(source)) != 1:
             break
         producer = partition.producer(source)
@@ -73,7 +72,7 @@ def merged_into_reader(node: Node, partition: Partition) -> str | None:
         return None
     step: Node | None = node
     adds = False
-    for _ in range(_REACH):
+    for _ in range(REACH):
         if step is None or _scaled_input(step) is None or _activation(step):
             break
         adds |= step.op.type == "ADD"
@@ -114,38 +113,22 @@ def merged_padding(node: Node, partition: Partition) -> str | None:
         return _lost(node, node.output)
     if node["input"].shape == node.output.shape:
         return None
-    difference = _how_it_pads(node, reader, partition)
+    difference = _how_it_pads(node, reader)
     return difference and f"the GPU merges the padding into {reader.op.type}, which {difference}"
 
 
-def _how_it_pads(pad: Node, reader: Node, partition: Partition) -> str | None:
+def _how_it_pads(pad: Node, reader: Node) -> str | None:
     """How the reader's own padding differs from the op's, if it does."""
     stored = value.values() if (value := pad.get("value")) else None
     filler = 0.0 if stored is None else stored.flat[0].real
     if reader.op.type == "AVERAGE_POOL_2D":
         return "leaves padding out of the average"
     if reader.op.type == "MAX_POOL_2D":
-        never_wins = filler <= 0 and _is_never_negative(pad["input"], partition)
+        never_wins = filler <= 0 and is_never_negative(pad["input"], pad.subgraph)
         return None if never_wins or filler <= _NEVER_THE_MAXIMUM else "never picks padding"
     if reader.op.type == "ADD" and reader["left"].shape != reader["right"].shape:
         return "then can't broadcast"
     return "pads with 0" if filler else None
-
-
-def _is_never_negative(tensor: Tensor | None, partition: Partition) -> bool:
-    for _ in range(_REACH):
-        op = partition.subgraph.producer(tensor) if tensor else None
-        if op is None:
-            break
-        is_rectified = op.options.get("fused_activation_function") in (
-            Activation.RELU,
-            Activation.RELU6,
-        )
-        if is_rectified or op.type in ("RELU", "RELU6", "RELU_0_TO_1", "ABS", "LOGISTIC"):
-            return True
-        keeps_sign = op.type in f"{POOLS} {RESIZES} RESHAPE TRANSPOSE SLICE PAD".split()
-        tensor = op.input(0) if keeps_sign else None
-    return False
 
 
 def _unchanged_input(node: Node | None) -> Tensor | None:
@@ -176,7 +159,7 @@ def dropped_copy_read_twice(node: Node, partition: Partition) -> str | None:
     """The op does nothing, and one op reads both its output and its input, or a second copy."""
     source = _unchanged_input(node)
     for position in partition.readers(node.output) if source else ():
-        for other in partition.subgraph.ops[position].present_inputs[:_REACH]:
+        for other in partition.subgraph.ops[position].present_inputs[:REACH]:
             if other is not node.output and source in (
                 other,
                 _unchanged_input(partition.producer(other)),

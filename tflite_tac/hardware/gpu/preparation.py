@@ -55,6 +55,11 @@ def prepared(subgraph: Subgraph) -> Preparation:
     return _PREPARED[subgraph]
 
 
+def is_stored(operand: Tensor) -> bool:
+    """Whether it is constant. An empty one, such as the shape of a scalar, has no bytes to show."""
+    return operand.is_constant or operand.shape == (0,)
+
+
 def _prepare(subgraph: Subgraph) -> Preparation:
     result = Preparation()
     for index, op in enumerate(subgraph.ops):
@@ -69,7 +74,7 @@ def _folds(op: Op, known: set[Tensor]) -> bool:
     if op.type not in _FOLDING:
         return op.type in ("SHAPE", "RANK")
     for tensor in op.inputs:
-        if tensor is not None and not tensor.is_constant and tensor not in known:
+        if tensor is not None and not is_stored(tensor) and tensor not in known:
             return False
     is_reduction = op.type in _REDUCTIONS.split()
     return not is_reduction or all(t.elements <= _MAX_FOLDED_REDUCTION for t in op.outputs)
@@ -88,7 +93,7 @@ def _why_dynamic(op: Op, known: set[Tensor]) -> str | None:
     for position in _SIZE_INPUTS.get(op.type, ()):
         size = op.input(position)
         is_known = size in known and op.type not in _NEEDS_STORED_SIZE
-        if size is not None and not size.is_constant and not is_known:
+        if size is not None and not is_stored(size) and not is_known:
             return f"the size of its output depends on {size.name!r}, which is computed at run time"
     source = op.input(0)
     if op.type in ("SLICE", "TOPK_V2") and source and source.is_resizable:

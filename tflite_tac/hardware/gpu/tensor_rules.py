@@ -18,10 +18,13 @@ from tflite_tac.hardware.gpu.forms import (
     Delegate,
 )
 from tflite_tac.hardware.gpu.node import Node
-from tflite_tac.hardware.gpu.preparation import prepared
+from tflite_tac.hardware.gpu.preparation import is_stored, prepared
 from tflite_tac.hardware.gpu.rulebook import BOTH, CLASSIC, EVERY_OP, LITERT, either, requires
 
 MAX_RANK = 4
+
+# These are INT32 by nature, so their type only offends when they are not constant.
+_INTEGER_OPERANDS = ("output_shape", "axis", "axes", "size", "sizes", "paddings", "k")
 
 _BASE = "FLOAT32 FLOAT16 INT8 UINT8"
 _INTEGERS = "INT16 INT32"
@@ -112,12 +115,19 @@ def rank_and_type_refusals(node: Node, delegate: Delegate) -> list[str]:
         if by_rank:
             found.append(f"{node.name(by_rank)} has rank {by_rank.rank}; the limit is {MAX_RANK}")
         if by_type:
-            found.append(f"{node.name(by_type)} is {by_type.dtype}, which this op can't have here")
+            found.append(_type_refusal(node, by_type))
     return found
 
 
+def _type_refusal(node: Node, tensor: Tensor) -> str:
+    name = node.name(tensor)
+    if tensor.dtype == "INT32" and name in _INTEGER_OPERANDS:
+        return f"{name} is computed at run time"
+    return f"{name} is {tensor.dtype}, which this op can't have here"
+
+
 def _type_is_checked(node: Node, tensor: Tensor) -> bool:
-    if tensor.is_constant or tensor.is_variable:
+    if is_stored(tensor) or tensor.is_variable:
         return False
     return tensor not in prepared(node.subgraph).known
 
@@ -183,7 +193,7 @@ def not_constant(node: Node, name: str) -> str | None:
 def constant(node: Node, name: str) -> str | None:
     """`{name}` is constant."""
     tensor = node.get(name)
-    return f"{name} is computed at run time" if tensor and not tensor.is_constant else None
+    return f"{name} is computed at run time" if tensor and not is_stored(tensor) else None
 
 
 @requires(BOTH, "GATHER", name="indices", types=("INT32",))
