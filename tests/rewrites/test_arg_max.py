@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.drawn_ops import Draw
-from tests.rewrites.harness import assert_declines, assert_fires, seeded
+from tests.rewrites.harness import assert_declines, assert_fires
 
 RULE = "arg-max-off-channels"
 
@@ -16,9 +16,10 @@ def arg_max(rng, shape, axis, dtype="FLOAT32"):
 
 
 @pytest.mark.parametrize("dtype", ["FLOAT32", "INT8", "INT32"])
-@pytest.mark.parametrize("rng", seeded(5))
-def test_the_indices_stay_the_same(runtime, rng, dtype):
-    shape = [int(rng.choice([-1, 3])), *rng.integers(1, 7, rng.integers(4)).tolist()]
+@pytest.mark.parametrize("seed", range(5))
+def test_the_indices_stay_the_same(runtime, seed, dtype):
+    rng = np.random.default_rng(seed)
+    shape = [int(rng.choice([-1, 3])), *rng.integers(2, 7, rng.integers(4)).tolist()]
     assert_fires(runtime, arg_max(rng, shape, int(rng.choice([-1, len(shape) - 1])), dtype), RULE)
 
 

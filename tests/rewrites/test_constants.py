@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.drawn_ops import COMPARISONS, drawn_model, each
-from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu, seeded
+from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu
 from tflite_tac.serde.builder import GraphBuilder
 
 FOLDED = {
@@ -47,8 +47,9 @@ def test_a_range_rounds_as_the_kernel_does(runtime, values, dtype, count):
     assert_fires(runtime, model, "fold-constants", tolerance=0)
 
 
-@pytest.mark.parametrize("rng", seeded(4))
-def test_a_fixed_shape_and_what_is_made_from_it(runtime, rng):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fixed_shape_and_what_is_made_from_it(runtime, seed):
+    rng = np.random.default_rng(seed)
     graph = GraphBuilder()
     source = graph.input(rng.integers(1, 5, rng.integers(1, 5)).tolist())
     shape, rank = graph.tensor([source.rank], "INT32"), graph.tensor([], "INT32")
@@ -103,11 +104,11 @@ def masked(shape):
 @pytest.mark.parametrize("shape", [[1, 200, 200], [1, 50, 40, 16], [30_000]])
 def test_a_large_constant_is_made_only_by_the_rule_for_it(runtime, shape):
     assert_declines(masked(shape), "fold-constants", "the file would grow")
-    assert assert_fires(runtime, masked(shape), "expand-constants").op_types == ["MUL"]
+    assert assert_fires(runtime, masked(shape), "fold-large-constants").op_types == ["MUL"]
 
 
 def test_a_huge_constant_is_never_made():
-    assert_declines(masked([4096, 4096]), "expand-constants", "the file would grow")
+    assert_declines(masked([4096, 4096]), "fold-large-constants", "the file would grow")
 
 
 def halved_weights():

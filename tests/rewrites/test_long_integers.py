@@ -192,13 +192,13 @@ def test_widen_last(runtime):
         x = cast(g, g.input(shape, rng.choice(["BOOL", "INT8", "INT32"])))
         x = g.op("TRANSPOSE", [x, g.ints(order)], [shape[axis] for axis in order])
         model = g.model(g.op("RESHAPE", [x, g.ints([-1])], [x.elements]))
-        assert long_ops(assert_fires(runtime, model, "widen-last")) == ["CAST"]
+        assert long_ops(assert_fires(runtime, model, "cast-to-int64-last")) == ["CAST"]
 
 
 def test_widen_last_declines_a_models_input():
     g = graph()
     model = g.model(g.op("RESHAPE", [g.data([4]), g.ints([2, 2])], [2, 2]))
-    assert_declines(model, "widen-last", "no widening CAST")
+    assert_declines(model, "cast-to-int64-last", "no widening CAST")
 
 
 def token_model():

@@ -26,11 +26,12 @@ RULES = {
     "lower-rank-gather": {"GATHER": MOVED},
     "lower-rank-one-hot": {"ONE_HOT": "FLOAT32 INT32"},
     "conv-3d-to-2d": {"CONV_3D": "FLOAT32"},
-    "lower-rank-update": {"DYNAMIC_UPDATE_SLICE": MOVED},
+    "lower-rank-update-slice": {"DYNAMIC_UPDATE_SLICE": MOVED},
     "lower-rank-cumsum": {"CUMSUM": "FLOAT32 INT32"},
     "lower-rank-arg-max": {"ARG_MAX ARG_MIN TOPK_V2": "FLOAT32 INT8"},
     "lower-rank-softmax": {"SOFTMAX LOG_SOFTMAX": "FLOAT32 INT8"},
-    "lower-rank-matmul": {"BATCH_MATMUL FULLY_CONNECTED": "FLOAT32 INT8"},
+    "lower-rank-matmul": {"BATCH_MATMUL": "FLOAT32 INT8"},
+    "flatten-before-fully-connected": {"FULLY_CONNECTED": "FLOAT32 INT8"},
     "lower-rank-reduction": {
         "MEAN SUM REDUCE_MAX": "FLOAT32 INT8 UINT8 INT16 INT32",
         "REDUCE_MIN REDUCE_PROD": "FLOAT32",
@@ -144,7 +145,7 @@ def test_two_resizable_dimensions_are_left_alone():
 def test_an_update_along_every_axis_is_left_alone():
     d = Draw(None)
     d.op("DYNAMIC_UPDATE_SLICE", [d.source([3] * 5), d.source([2] * 5), d.source([5], "INT32")])
-    assert_declines(d.model(), "lower-rank-update", "do not fit in rank 4")
+    assert_declines(d.model(), "lower-rank-update-slice", "do not fit in rank 4")
 
 
 def test_a_convolution_over_a_resizable_depth_is_left_alone():

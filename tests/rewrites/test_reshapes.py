@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from tests.rewrites.drawn_ops import SCALES, drawn_model
-from tests.rewrites.harness import assert_declines, assert_fires, rewritten, seeded
+from tests.rewrites.harness import assert_declines, assert_fires, rewritten
 from tflite_tac.serde.builder import GraphBuilder
 
 TYPES = ["FLOAT32", "INT8", "INT32"]
@@ -52,8 +53,9 @@ def test_two_resizable_dimensions_fit_no_reshape():
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("rng", seeded(4))
-def test_a_chain_of_reshapes_becomes_one(runtime, rng, dtype):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_chain_of_reshapes_becomes_one(runtime, seed, dtype):
+    rng = np.random.default_rng(seed)
     batch = int(rng.choice([-1, 2]))
     graph, tensor = start([batch, 24], dtype)
     for _ in range(rng.integers(2, 5)):
@@ -76,8 +78,9 @@ def test_a_high_rank_is_not_spread_to_more_reshapes():
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("rng", seeded(4))
-def test_moving_axes_of_size_1_is_a_reshape(runtime, rng, dtype):
+@pytest.mark.parametrize("seed", range(4))
+def test_moving_axes_of_size_1_is_a_reshape(runtime, seed, dtype):
+    rng = np.random.default_rng(seed)
     order = rng.permutation(rng.integers(2, 6)).tolist()
     kept = sorted(axis for at, axis in enumerate(order) if axis >= max(order[: at + 1]))
     shape = [axis + 2 if axis in kept else 1 for axis in range(len(order))]
@@ -94,8 +97,9 @@ def test_a_resizable_axis_is_not_taken_for_one_of_size_1():
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("rng", seeded(4))
-def test_transposes_in_a_row_become_one(runtime, rng, dtype):
+@pytest.mark.parametrize("seed", range(4))
+def test_transposes_in_a_row_become_one(runtime, seed, dtype):
+    rng = np.random.default_rng(seed)
     graph, tensor = start([-1, 2, 3, 4][: rng.integers(2, 5)], dtype)
     for shift in (0, tensor.rank, 0):
         tensor = transpose(graph, tensor, (rng.permutation(tensor.rank) - shift).tolist())

@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import pytest
 
-from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu, seeded
+from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu
 from tflite_tac.serde.builder import GraphBuilder
 
 
@@ -24,8 +25,9 @@ def reshaped_to(graph, source, sizes, declared):
 
 
 @pytest.mark.parametrize("dtype", ["FLOAT32", "INT32"])
-@pytest.mark.parametrize("rng", seeded(6))
-def test_a_batch_that_is_carried_through_becomes_minus_one(runtime, rng, dtype):
+@pytest.mark.parametrize("seed", range(6))
+def test_a_batch_that_is_carried_through_becomes_minus_one(runtime, seed, dtype):
+    rng = np.random.default_rng(seed)
     graph = GraphBuilder()
     sizes = rng.integers(2, 5, rng.integers(2, 4)).tolist()
     source = graph.input([-1, *sizes], dtype)
@@ -55,8 +57,9 @@ def test_another_tensors_batch_says_nothing_of_the_minus_one():
 
 
 @pytest.mark.parametrize("picker", ["STRIDED_SLICE", "GATHER"])
-@pytest.mark.parametrize("rng", seeded(4))
-def test_a_fixed_size_of_a_resizable_tensor_is_a_constant(runtime, rng, picker):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fixed_size_of_a_resizable_tensor_is_a_constant(runtime, seed, picker):
+    rng = np.random.default_rng(seed)
     graph = GraphBuilder()
     source = graph.input([-1, *rng.integers(2, 9, 3).tolist()])
     size = size_of(graph, source, rng.choice([1, 2, 3, -2, -3]), picker)

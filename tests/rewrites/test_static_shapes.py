@@ -7,7 +7,7 @@ import pytest
 
 from tests import corpus
 from tests.rewrites.drawn_ops import MAKERS, Draw, drawn_model
-from tests.rewrites.harness import assert_reaches_gpu, seeded
+from tests.rewrites.harness import assert_reaches_gpu
 from tests.rewrites.test_shape_arithmetic import reshaped_to, size_of
 from tflite_tac.graph import Padding
 from tflite_tac.rewrites.inference.propagation import contradicted, proven_shapes
@@ -40,8 +40,9 @@ def test_each_op_has_the_shape_that_litert_gives_it(runtime, op_type):
     )
 
 
-@pytest.mark.parametrize("rng", seeded(6))
-def test_layers_have_the_shapes_that_litert_gives_them(runtime, rng):
+@pytest.mark.parametrize("seed", range(6))
+def test_layers_have_the_shapes_that_litert_gives_them(runtime, seed):
+    rng = np.random.default_rng(seed)
     d = Draw(rng)
     image = d.source([-1, 2 * d.pick(4, 5, 6), 2 * d.pick(4, 7), 4])
     window = {

@@ -15,7 +15,6 @@ from tflite_tac.rewrites.rule import Declined
 from tflite_tac.rewrites.versions import lowest_version
 from tflite_tac.serde.options import options_for
 
-
 Producer = Callable[[Tensor, bool], Op | None]
 """Given a tensor, and whether to look at the graph as it was before this pass."""
 

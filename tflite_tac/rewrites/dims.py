@@ -39,3 +39,11 @@ def normal_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise Declined(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def with_size(shape: Dims, axis: int, size: int) -> Dims:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def grown(shape: Dims, axis: int, amount: int) -> Dims:
+    return with_size(shape, axis, shape[axis] + (amount if shape[axis] >= 0 else -amount))

@@ -52,6 +52,7 @@ def rule(
     """
 
     def declare(propose: Propose) -> Propose:
+        assert name not in RULES, f"two rules are called {name}"
         types = op_types.split() if isinstance(op_types, str) else op_types
         RULES[name] = Rule(name, frozenset(types), propose, lossy, tidy, frozenset(mends.split()))
         return propose

@@ -147,7 +147,7 @@ def cast_8_bit(draw):
     return draw.result("CAST", [draw.data(shape, before)], shape, after)
 
 
-@case("split-relu-0-to-1")
+@case("expand-relu-0-to-1")
 def relu_0_to_1(draw):
     shape, kind = draw.shape(0, 4), draw.pick(*REAL, "qUINT8")
     source = draw.data(shape, kind)

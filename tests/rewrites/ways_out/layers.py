@@ -138,7 +138,7 @@ def grouped_pointwise(draw):
     return convolution(draw, "CONV_2D", source, weights, **options)
 
 
-@case("split-groups")
+@case("split-grouped-conv")
 def grouped_with_runtime_weights(draw):
     groups, depth, outputs = draw.shape(3, 3)
     weights = draw.data([groups * outputs, 2, 3, depth])
@@ -201,7 +201,7 @@ def transpose_conv_of_odd_size(draw):
     )
 
 
-@case("keep-apart")
+@case("prevent-layer-merge")
 def scaled_output_of_layer(draw):
     layer = convolution(draw, "CONV_2D", _image(draw, 4), draw.weights([4, 3, 3, 4]))
     factor = _weights(draw, draw.pick([4], [1, 1, 1, 4], [1]), "FLOAT32")
@@ -213,7 +213,7 @@ def scaled_output_of_layer(draw):
     return [scaled, convolution(draw, "CONV_2D", scaled, draw.weights([4, 1, 1, 4]))]
 
 
-@case("keep-apart")
+@case("prevent-layer-merge")
 def padded_pool(draw):
     source = _image(draw, 4)
     batch, height, width, _ = source.shape_signature or source.shape
@@ -299,7 +299,7 @@ def densify(draw):
     return draw.op("MUL", [draw.data(shape), values])
 
 
-@case("dense-weights")
+@case("densify-weights")
 def sparse_fully_connected(draw):
     units, depth = draw.number(2, 6), 4 * draw.number(2, 4)
     blocks = draw.pick({}, {1: 4})

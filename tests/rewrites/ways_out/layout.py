@@ -75,7 +75,7 @@ def whole_slice(draw):
     return [source, draw.op("SLICE", [source, draw.ints([0] * len(shape)), draw.ints(shape)])]
 
 
-@case("drop-empty-parts")
+@case("drop-empty-inputs")
 def concatenation_with_nothing(draw):
     *leading, size = draw.shape(2, 4)
     parts = [draw.data([*leading, size]) for _ in range(draw.number(1, 2))]
@@ -217,7 +217,7 @@ def embedding(draw):
     )
 
 
-@case("embedding-rows")
+@case("embedding-scale-per-row")
 def quantized_embedding(draw):
     shape = draw.shape(2, 4)
     table = draw.constant(draw.rng.integers(-99, 99, shape), "INT8", Quantization((0.02,), (0,)))

@@ -1,1 +1,1 @@
-"""Work out shapes and constant values as LiteRT's kernels would, without running them."""
+"""What is known of a tensor before the model runs: its shape, values and bounds."""

@@ -6,11 +6,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from tflite_tac.graph import Activation, Op
+from tflite_tac.graph import Op
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.inference.call import Array, Call, Shape, registrar
-from tflite_tac.rewrites.movers import moved
-from tflite_tac.rewrites.op_families import RESHAPES, SLICES, UNARY
+from tflite_tac.rewrites.op_families import CLAMPS, RESHAPES, SLICES, UNARY, moved
 from tflite_tac.rewrites.rule import Declined
 
 Kernel = Callable[[Call, list[Shape]], Array | list[Array]]
@@ -23,7 +22,6 @@ _moves, _computes = registrar(COPIERS), registrar(_COMPUTERS)
 # Narrower integers are quantized, or wrap in ways that differ from kernel to kernel.
 _ARITHMETIC_TYPES = {"FLOAT32", "INT32", "INT64", "BOOL"}
 _CAST_TYPES = _ARITHMETIC_TYPES | {"FLOAT16", "INT8", "UINT8", "INT16"}
-_BOUNDS = {Activation.RELU: (0, None), Activation.RELU_N1_TO_1: (-1, 1), Activation.RELU6: (0, 6)}
 
 
 def output_values(call: Call, shapes: list[Shape]) -> list[Array]:
@@ -69,9 +67,9 @@ def _activated(call: Call, array: Array) -> Array:
     if not activation:
         return array
     # Some integer kernels ignore it.
-    if activation not in _BOUNDS or array.dtype != np.float32 or call.op.type in COPIERS:
+    if activation not in CLAMPS or array.dtype != np.float32 or call.op.type in COPIERS:
         raise Declined("it has a fused activation")
-    return np.asarray(np.clip(array, *_BOUNDS[activation]))
+    return np.asarray(np.clip(array, *CLAMPS[activation]))
 
 
 def _narrowed(array: Array, dtype: str) -> Array:

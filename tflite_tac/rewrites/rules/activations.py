@@ -1,11 +1,11 @@
 """Activations and normalizations that the GPU lacks, from ops that it has."""
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
+from tflite_tac.rewrites.builder import Builder, operands, values_of
 from tflite_tac.rewrites.dims import dims, fixed, normal_axis
-from tflite_tac.rewrites.idioms import activated, again, broadcast, filled, float_input
+from tflite_tac.rewrites.idioms.basics import activated, again, broadcast, filled, float_input
+from tflite_tac.rewrites.idioms.weights import at_rank, reshaped, stored
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import at_rank, reshaped, stored
 
 # The least norm by which the CPU's kernel divides.
 _LEAST_NORM = 1e-6
@@ -13,8 +13,8 @@ _LEAST_NORM = 1e-6
 _MAX_POWER = 32
 
 
-@rule("split-relu-0-to-1", "RELU_0_TO_1")
-def split_relu_0_to_1(op: Op, build: Builder) -> Tensor:
+@rule("expand-relu-0-to-1", "RELU_0_TO_1")
+def expand_relu_0_to_1(op: Op, build: Builder) -> Tensor:
     """RELU_0_TO_1 becomes RELU_N1_TO_1 and RELU."""
     (source,) = operands(op, 1)
     # Unlike MAXIMUM and MINIMUM, these rescale a quantized tensor, and just as the op does.
@@ -70,23 +70,6 @@ def pow_to_products(op: Op, build: Builder) -> Tensor:
         if bit == "1":
             result = build.op("MUL", [result, base], shape)
     return result
-
-
-@rule("arg-min-to-arg-max", "ARG_MIN")
-def arg_min_to_arg_max(op: Op, build: Builder) -> Tensor:
-    """ARG_MIN becomes ARG_MAX of the negated values."""
-    source, axis = operands(op, 2)
-    (output,) = op.outputs
-    if source.dtype == "INT32":
-        # The least integer has no negative, but -1 - x never overflows.
-        negated = build.op("SUB", [build.ints(-1), source], dims(source))
-    else:
-        if source.dtype != "FLOAT32":
-            convert = "DEQUANTIZE" if source.is_quantized else "CAST"
-            source = build.op(convert, [source], dims(source), dtype="FLOAT32")
-        negated = build.op("NEG", [source], dims(source))
-    inputs = [negated, build.ints(normal_axis(ints_of(axis)[0], source.rank))]
-    return build.op("ARG_MAX", inputs, dims(output), like=output, **op.options)
 
 
 @rule("softmax-at-rank-2", "SOFTMAX")

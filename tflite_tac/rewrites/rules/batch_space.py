@@ -2,13 +2,10 @@
 
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
-from tflite_tac.rewrites.cuts import Cut, sliced
 from tflite_tac.rewrites.dims import dims, fixed, merged
-from tflite_tac.rewrites.idioms import again, grown
+from tflite_tac.rewrites.idioms.basics import again
+from tflite_tac.rewrites.idioms.margins import Margins, cropped, halves, padded
 from tflite_tac.rewrites.rule import Declined, rule
-
-Margins = list[tuple[int, int]]
-"""Amounts before and after each spatial axis."""
 
 
 @rule("dilate-convolution", "BATCH_TO_SPACE_ND")
@@ -22,21 +19,21 @@ def dilate_convolution(op: Op, build: Builder) -> Tensor:
     if source.dtype == "FLOAT32" != weights.dtype:
         build.lossy("a hybrid convolution quantizes each batch by its own range")
     is_same = convolution.options.get("padding") == Padding.SAME
-    margins, halves = [], []
+    margins, usual = [], []
     for taps, block, padding, crop in zip(weights.shape[1:3], blocks, paddings, crops, strict=True):
-        own = _halves(taps - 1) if is_same else (0, 0)
+        own = halves(taps - 1) if is_same else (0, 0)
         first, last = (p + o * block - c for p, o, c in zip(padding, own, crop, strict=True))
         margins.append((first, last))
-        halves.append(_halves((taps - 1) * block))
-    if margins != halves:
-        source = _padded(build, source, [(max(a, 0), max(b, 0)) for a, b in margins])
-        source = _cropped(build, source, [(max(-a, 0), max(-b, 0)) for a, b in margins])
+        usual.append(halves((taps - 1) * block))
+    if margins != usual:
+        source = padded(build, source, [(max(a, 0), max(b, 0)) for a, b in margins], first=1)
+        source = cropped(build, source, [(max(-a, 0), max(-b, 0)) for a, b in margins], first=1)
     return again(
         convolution,
         build,
         [source, *convolution.inputs[1:]],
         dims(op.outputs[0]),
-        padding=Padding.SAME if margins == halves else Padding.VALID,
+        padding=Padding.SAME if margins == usual else Padding.VALID,
         dilation_h_factor=blocks[0],
         dilation_w_factor=blocks[1],
     )
@@ -46,7 +43,7 @@ def dilate_convolution(op: Op, build: Builder) -> Tensor:
 def space_to_batch_to_transpose(op: Op, build: Builder) -> Tensor:
     """SPACE_TO_BATCH_ND becomes PAD, and a TRANSPOSE for each spatial axis."""
     blocks, paddings = _geometry(op)
-    source = _padded(build, operands(op, 1)[0], paddings)
+    source = padded(build, operands(op, 1)[0], paddings, first=1)
     shape = list(dims(source))
     # Each step puts its block index in front, and the first axis's must end up there.
     for axis, block in reversed(list(enumerate(blocks, 1))):
@@ -70,7 +67,7 @@ def batch_to_space_to_transpose(op: Op, build: Builder) -> Tensor:
             leading, trailing = merged(shape[: axis + 1]), merged(shape[axis + 1 :])
             source = _swapped(build, source, block, leading, trailing)
             shape[axis] *= block
-    return _cropped(build, build.reshape(source, shape), crops)
+    return cropped(build, build.reshape(source, shape), crops, first=1)
 
 
 def _enclosed_convolution(op: Op, build: Builder) -> tuple[Op, Op]:
@@ -95,10 +92,6 @@ def _geometry(op: Op) -> tuple[tuple[int, ...], Margins]:
     return blocks, list(zip(flat[::2], flat[1::2], strict=True))
 
 
-def _halves(total: int) -> tuple[int, int]:
-    return total // 2, total - total // 2
-
-
 def _divided(size: int, block: int) -> int:
     if size % block:
         # Converters store 1 for every resizable dimension, even one that must be a multiple.
@@ -110,17 +103,3 @@ def _divided(size: int, block: int) -> int:
 def _swapped(build: Builder, source: Tensor, first: int, second: int, rest: int) -> Tensor:
     inputs = [build.reshape(source, (1, first, second, rest)), build.ints([0, 2, 1, 3])]
     return build.op("TRANSPOSE", inputs, (1, second, first, rest))
-
-
-def _padded(build: Builder, source: Tensor, margins: Margins) -> Tensor:
-    if not any(map(any, margins)):
-        return source
-    shape = dims(source)
-    for axis, amounts in enumerate(margins, 1):
-        shape = grown(shape, axis, sum(amounts))
-    return build.op("PAD", [source, build.ints([(0, 0), *margins, (0, 0)])], shape)
-
-
-def _cropped(build: Builder, source: Tensor, margins: Margins) -> Tensor:
-    pairs = zip(dims(source), [(0, 0), *margins, (0, 0)], strict=True)
-    return sliced(build, source, [Cut(size, first, -last or None) for size, (first, last) in pairs])

@@ -2,19 +2,19 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, operands
+from tflite_tac.rewrites.idioms.basics import MAX_MADE_UP_BYTES
+from tflite_tac.rewrites.idioms.weights import stored
 from tflite_tac.rewrites.inference.call import Call
 from tflite_tac.rewrites.inference.propagation import stored_shape, stored_values
 from tflite_tac.rewrites.inference.shapes import output_shapes
 from tflite_tac.rewrites.inference.values import COPIERS, FOLDABLE, output_values
-from tflite_tac.rewrites.movers import moved
+from tflite_tac.rewrites.op_families import moved
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import stored
 
 _SHAPE_READERS = {"SHAPE", "RANK", "ZEROS_LIKE"}
 
-# How much larger than its inputs a folded constant may be: always, and to move an op off the CPU.
+# How much larger than its inputs a folded constant may be where no device needs it folded.
 _FREE_GROWTH_BYTES = 2**16
-_MAX_GROWTH_BYTES = 2**24
 
 
 @rule("fold-constants", FOLDABLE, tidy=True)
@@ -23,10 +23,10 @@ def fold_constants(op: Op, build: Builder) -> list[Tensor]:
     return _folded(op, build, _FREE_GROWTH_BYTES)
 
 
-@rule("expand-constants", FOLDABLE - {"CAST"})
-def expand_constants(op: Op, build: Builder) -> list[Tensor]:
+@rule("fold-large-constants", FOLDABLE - {"CAST"})
+def fold_large_constants(op: Op, build: Builder) -> list[Tensor]:
     """An op that makes up to 16 MiB from small constants, such as a mask, becomes a constant."""
-    return _folded(op, build, _MAX_GROWTH_BYTES)
+    return _folded(op, build, MAX_MADE_UP_BYTES)
 
 
 def _folded(op: Op, build: Builder, growth_bytes: int) -> list[Tensor]:

@@ -4,11 +4,11 @@ import numpy as np
 
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
-from tflite_tac.rewrites.cuts import Cut, sliced, sliced_along
-from tflite_tac.rewrites.dims import dims, fixed
-from tflite_tac.rewrites.idioms import activated, again, filled, positions, take, with_size
+from tflite_tac.rewrites.dims import dims, fixed, with_size
+from tflite_tac.rewrites.idioms.basics import activated, again, filled, positions, take
+from tflite_tac.rewrites.idioms.cuts import Cut, sliced, sliced_along
+from tflite_tac.rewrites.idioms.weights import stored
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import stored
 
 
 @rule("slice-pointwise-stride", "CONV_2D")
@@ -46,8 +46,8 @@ def widen_pointwise_kernel(op: Op, build: Builder) -> Tensor:
     return again(op, build, inputs, padding=Padding.SAME, dilation_w_factor=1)
 
 
-@rule("split-groups", "CONV_2D")
-def split_groups(op: Op, build: Builder) -> Tensor:
+@rule("split-grouped-conv", "CONV_2D")
+def split_grouped_conv(op: Op, build: Builder) -> Tensor:
     """A grouped float CONV_2D with run-time weights becomes a CONV_2D for each group."""
     source, weights, bias = operands(op, 3)
     groups, shape = _groups(source, weights), dims(op.outputs[0])

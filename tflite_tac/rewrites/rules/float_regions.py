@@ -9,10 +9,8 @@ from dataclasses import replace
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.float_layers import LAYERS, layer_in_float
-from tflite_tac.rewrites.movers import MOVERS, moved, with_moved
-from tflite_tac.rewrites.op_families import family
-from tflite_tac.rewrites.real_values import (
+from tflite_tac.rewrites.idioms.float_layers import LAYERS, layer_in_float
+from tflite_tac.rewrites.inference.real_values import (
     ANY_VALUE,
     Range,
     dequantized,
@@ -20,6 +18,7 @@ from tflite_tac.rewrites.real_values import (
     scale_and_zero,
     stored_range,
 )
+from tflite_tac.rewrites.op_families import MOVERS, family, moved, with_moved
 from tflite_tac.rewrites.rule import Declined, rule
 from tflite_tac.serde.options import options_for
 

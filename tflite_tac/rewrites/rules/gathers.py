@@ -1,6 +1,7 @@
 """Lookups, in the one form that the GPU has: GATHER with a vector of INT32 indices."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ from numpy.typing import NDArray
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands, values_of
-from tflite_tac.rewrites.dims import dims, fixed, merged, normal_axis
-from tflite_tac.rewrites.idioms import filled, positions, take, to_int32, with_size
+from tflite_tac.rewrites.dims import dims, fixed, merged, normal_axis, with_size
+from tflite_tac.rewrites.idioms.basics import again, cast, filled, positions, take
+from tflite_tac.rewrites.idioms.weights import reshaped
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import reshaped
 
 
 @rule("flatten-gather", "GATHER")
@@ -75,6 +76,26 @@ def embedding_lookup_to_gather(op: Op, build: Builder) -> Tensor:
     return _gather(build, table, indices, 0)
 
 
+@rule("embedding-scale-per-row", "EMBEDDING_LOOKUP")
+def embedding_scale_per_row(op: Op, build: Builder) -> Tensor:
+    """The quantized table of EMBEDDING_LOOKUP becomes a matrix with a scale for each row."""
+    indices, table = operands(op, 2)
+    scales, rows = table.quantization, table.shape[0]
+    if not scales or scales.details or table.data is None or table.dtype == op.outputs[0].dtype:
+        raise Declined("it does not dequantize a constant table by rows")
+    if table.rank == 2 and len(scales.scale) == rows:
+        raise Declined("its table is such a matrix already")
+    if (scales.axis and scales.per_channel) or any(scales.zero_point):
+        raise Declined("its table has zero points, or scales along another axis")
+    check_size(12 * rows)
+    repeats = rows // len(scales.scale)
+    per_row = replace(scales, scale=scales.scale * repeats, zero_point=(0,) * rows, axis=0)
+    width = table.elements // rows
+    matrix = Tensor(table.name, table.dtype, (rows, width), (), per_row, table.data)
+    found = again(op, build, [indices, matrix], (*dims(indices), width))
+    return build.reshape(found, dims(op.outputs[0]))
+
+
 @rule("reverse-to-gather", "REVERSE_V2")
 def reverse_to_gather(op: Op, build: Builder) -> Tensor:
     """REVERSE_V2 becomes a GATHER for each axis."""
@@ -108,7 +129,7 @@ def _gather_batches(
         _check_below(_known(indices), size)
         return take(build, rows, (_known(indices) + starts).ravel(), 0)
     moved = build.op(
-        "ADD", [to_int32(build, indices), build.ints(starts)], (1, batches, repeats, count)
+        "ADD", [cast(build, indices, "INT32"), build.ints(starts)], (1, batches, repeats, count)
     )
     return _gather(build, rows, build.reshape(moved, [merged(dims(moved))]), 0)
 
@@ -130,7 +151,7 @@ def _flat_indices(build: Builder, coordinates: Tensor, strides: list[int]) -> Te
     if coordinates.is_constant:
         _check_below(_known(coordinates), 2**31)
         return build.constant(_known(coordinates) @ np.array(strides, np.int64), "INT64")
-    coordinates = to_int32(build, coordinates)
+    coordinates = cast(build, coordinates, "INT32")
     if depth == 1:
         return build.reshape(coordinates, [count])
     offsets = build.op("MUL", [coordinates, build.ints([strides])], (count, depth))

@@ -1,17 +1,18 @@
 """Narrow integers and BOOL, where the GPU mistakes or refuses them."""
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, operands, present, values_of
+from tflite_tac.rewrites.builder import Builder, operands, present
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.idioms import COMPARISONS
+from tflite_tac.rewrites.idioms.basics import cast
+from tflite_tac.rewrites.op_families import COMPARISONS, MOVERS, family
 from tflite_tac.rewrites.rule import Declined, rule
 
 _NARROW = ("BOOL", "INT8", "UINT8", "INT16", "UINT16")
+_MOVERS = family("CONCATENATION PACK GATHER TILE STRIDED_SLICE SELECT SELECT_V2")
 # Ops that only move, choose or compare values, and which of their inputs hold those.
 _DATA = {
-    **dict.fromkeys([*COMPARISONS, "MAXIMUM", "MINIMUM", "CONCATENATION", "PACK"], slice(None)),
-    **dict.fromkeys(("GATHER", "TILE", "STRIDED_SLICE"), slice(1)),
-    **dict.fromkeys(("SELECT", "SELECT_V2"), slice(1, None)),
+    **dict.fromkeys([*COMPARISONS, "MAXIMUM", "MINIMUM"], slice(None)),
+    **{op_type: MOVERS[op_type] for op_type in _MOVERS},
 }
 
 
@@ -29,7 +30,7 @@ def widen_to_int32(op: Op, build: Builder) -> Tensor:
         raise Declined("its tensors differ in scale")
     if op.options.get("fused_activation_function"):
         raise Declined("it has a fused activation")
-    inputs[where] = [_cast(build, tensor, "INT32") for tensor in inputs[where]]
+    inputs[where] = [cast(build, tensor, "INT32") for tensor in inputs[where]]
     dtype = "BOOL" if is_comparison else "INT32"
     result = build.op(op.type, inputs, dims(output), dtype=dtype, **op.options)
     return result if is_comparison else build.op("CAST", [result], dims(output), like=output)
@@ -48,10 +49,10 @@ def cast_stored_values(op: Op, build: Builder) -> Tensor:
     values = _stored_values(build, source) if source.is_quantized else source
     if wraps:
         half = build.ints(128 if output.dtype == "INT8" else 0)
-        values = build.op("ADD", [_cast(build, values, "INT32"), half], shape)
+        values = build.op("ADD", [cast(build, values, "INT32"), half], shape)
         values = build.op("FLOOR_MOD", [values, build.ints(256)], shape)
         values = build.op("SUB", [values, half], shape)
-    return _cast(build, values, output.dtype)
+    return cast(build, values, output.dtype)
 
 
 def _stored_values(build: Builder, source: Tensor) -> Tensor:
@@ -65,11 +66,3 @@ def _stored_values(build: Builder, source: Tensor) -> Tensor:
     steps = build.op("MUL", [real, build.constant(1 / scale, "FLOAT32")], shape)
     whole = build.op("ROUND", [steps], shape)
     return build.op("ADD", [whole, build.constant(zero_point, "FLOAT32")], shape)
-
-
-def _cast(build: Builder, source: Tensor, dtype: str) -> Tensor:
-    if source.dtype == dtype:
-        return source
-    if source.is_constant:
-        return build.constant(values_of(source), dtype)
-    return build.op("CAST", [source], dims(source), dtype=dtype)

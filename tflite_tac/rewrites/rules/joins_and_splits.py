@@ -1,13 +1,14 @@
 """PACK, SPLIT and CONCATENATION in the forms that more devices take."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
-from tflite_tac.rewrites.dims import dims, fixed, normal_axis
-from tflite_tac.rewrites.idioms import with_size
+from tflite_tac.rewrites.dims import dims, fixed, normal_axis, with_size
+from tflite_tac.rewrites.idioms.basics import again
+from tflite_tac.rewrites.idioms.cuts import sliced_along
+from tflite_tac.rewrites.idioms.weights import at_rank
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import at_rank
 
 _MAX_SLICE_RANK = 5
 
@@ -46,23 +47,8 @@ def split_to_slices(op: Op, build: Builder) -> list[Tensor]:
         raise Declined(f"a slice can have rank {_MAX_SLICE_RANK} at most")
     if sum(sizes) != whole or not all(output.elements for output in op.outputs):
         raise Declined("an output is empty, or the outputs don't add up to the input")
-    starts = accumulate(sizes, initial=0)
-    return [
-        _piece(build, source, axis, start, output)
-        for start, output in zip(starts, op.outputs, strict=False)
-    ]
-
-
-def _piece(build: Builder, source: Tensor, axis: int, start: int, like: Tensor) -> Tensor:
-    shape = with_size(dims(source), axis, like.shape[axis])
-    begin = build.ints(with_size((0,) * source.rank, axis, start))
-    if not source.is_resizable:
-        return build.op("SLICE", [source, begin, build.ints(shape)], shape, like=like)
-    # The runtime would size a SLICE of a resizable tensor anew on each call, which stops a GPU.
-    end = build.ints(with_size(source.shape, axis, start + shape[axis]))
-    to_the_end = sum(1 << other for other, size in enumerate(shape) if size < 0)
-    inputs = [source, begin, end, build.ints([1] * source.rank)]
-    return build.op("STRIDED_SLICE", inputs, shape, like=like, end_mask=to_the_end)
+    ends = pairwise(accumulate(sizes, initial=0))
+    return [sliced_along(build, source, axis, begin, end) for begin, end in ends]
 
 
 @rule("concatenation-at-rank-4", "CONCATENATION")
@@ -74,7 +60,5 @@ def concatenation_at_rank_4(op: Op, build: Builder) -> Tensor:
     added = 4 - output.rank
     axis = normal_axis(op.options.get("axis", 0), output.rank) + added
     parts = [at_rank(build, part, 4) for part in operands(op, len(op.inputs))]
-    joined = build.tensor((1,) * added + dims(output), output)
-    activation = op.options.get("fused_activation_function", 0)
-    build.add(op.type, parts, [joined], axis=axis, fused_activation_function=activation)
+    joined = again(op, build, parts, (1,) * added + dims(output), axis=axis)
     return build.reshape(joined, dims(output))

@@ -7,11 +7,11 @@ import numpy as np
 from tflite_tac.graph import Op, Padding, Quantization, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands
 from tflite_tac.rewrites.dims import dims, fixed, normal_axis
-from tflite_tac.rewrites.pointwise import as_kernel, pointwise_conv
+from tflite_tac.rewrites.idioms.pointwise import as_kernel, pointwise_conv
 from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.serde.schema import TYPE_CODES
 
 _BIAS_TYPES = {"FLOAT32": "FLOAT32", "UINT8": "INT32", "INT8": "INT32", "INT16": "INT64"}
-_INT32_CODE = 2
 
 
 @rule("add-zero-bias", "CONV_2D DEPTHWISE_CONV_2D")
@@ -30,7 +30,7 @@ def _zero_bias(op: Op, build: Builder) -> Tensor:
     (channels,) = fixed(dims(op.outputs[0])[-1])
     check_size(8 * channels)
     dtype = _BIAS_TYPES[source.dtype]
-    if op.options.get("quantized_bias_type") == _INT32_CODE and dtype == "INT64":
+    if op.options.get("quantized_bias_type") == TYPE_CODES["INT32"] and dtype == "INT64":
         dtype = "INT32"
     quantization = None
     if dtype != "FLOAT32" and source.quantization and weights.quantization:

@@ -5,17 +5,14 @@ from dataclasses import replace
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands, present, values_of
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.integer_bounds import IntegerBounds, fits, type_bounds
-from tflite_tac.rewrites.movers import MOVERS, moved, with_moved
-from tflite_tac.rewrites.op_families import family
+from tflite_tac.rewrites.idioms.basics import cast
+from tflite_tac.rewrites.inference.integer_bounds import IntegerBounds, fits, type_bounds
+from tflite_tac.rewrites.op_families import COMPARISONS, MOVERS, family, moved, with_moved
 from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.serde.schema import TYPE_CODES
 
-_INT32_CODE = 2
 _TYPE_OPTIONS = ("output_type", "out_type")
-_ELEMENTWISE = family(
-    """ADD SUB MUL NEG MAXIMUM MINIMUM FLOOR_MOD RANGE EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER
-    GREATER_EQUAL"""
-)
+_ELEMENTWISE = COMPARISONS | family("ADD SUB MUL NEG MAXIMUM MINIMUM FLOOR_MOD RANGE")
 _WRAPPING = ("ADD", "SUB", "MUL")
 _LOOKUPS = ("GATHER", "GATHER_ND")
 
@@ -64,7 +61,7 @@ def _narrow(op: Op, build: Builder, positions: list[int], outputs: list[Tensor])
     for position in positions:
         inputs[position] = _cast(build, _index_source(build, op, position), "INT32")
     results = [build.tensor(dims(t), t, "INT32" if t in outputs else None) for t in op.outputs]
-    types = {name: _INT32_CODE for name in _TYPE_OPTIONS if name in op.options and outputs}
+    types = {name: TYPE_CODES["INT32"] for name in _TYPE_OPTIONS if name in op.options and outputs}
     options = op.options.changed(**types)
     build.append(replace(op, inputs=tuple(inputs), outputs=tuple(results), options=options))
     return [_cast(build, new, old.dtype) for new, old in zip(results, op.outputs, strict=True)]
@@ -95,8 +92,8 @@ def merge_casts(op: Op, build: Builder) -> Tensor:
     raise Declined("it follows no widening CAST")
 
 
-@rule("widen-last", MOVERS, tidy=True)
-def widen_last(op: Op, build: Builder) -> list[Tensor]:
+@rule("cast-to-int64-last", MOVERS, tidy=True)
+def cast_to_int64_last(op: Op, build: Builder) -> list[Tensor]:
     """An op that only moves values does so before their CAST to INT64, not after."""
     values = moved(op)
     if len(values) != 1 or not _is_long(values[0]):
@@ -137,14 +134,12 @@ def _narrowed_first(op: Op, build: Builder) -> Tensor:
 
 
 def _cast(build: Builder, tensor: Tensor, dtype: str) -> Tensor:
-    if tensor.dtype == dtype:
-        return tensor
-    if tensor.is_constant and dtype == "INT32":
-        values = values_of(tensor).astype("i4")
-        if values.size == 1 and values.astype("f4").item() != values.item():
+    result = cast(build, tensor, dtype)
+    if result is not tensor and result.is_constant and dtype == "INT32" and result.elements == 1:
+        values = values_of(result)
+        if values.astype("f4").item() != values.item():
             raise Declined("a GPU reads a lone constant as a float, which would round this one")
-        return build.constant(values, dtype)
-    return build.op("CAST", [tensor], dims(tensor), dtype=dtype)
+    return result
 
 
 def _is_long(tensor: Tensor | None) -> bool:

@@ -3,9 +3,9 @@
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands
 from tflite_tac.rewrites.dims import dims, fixed, merged
-from tflite_tac.rewrites.idioms import activated, again, broadcast
+from tflite_tac.rewrites.idioms.basics import activated, again, broadcast
+from tflite_tac.rewrites.idioms.weights import reshaped, stored, transposed
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import reshaped, stored, transposed
 
 
 @rule("flatten-before-fully-connected", "FULLY_CONNECTED")
@@ -13,7 +13,7 @@ def flatten_before_fully_connected(op: Op, build: Builder) -> Tensor:
     """FULLY_CONNECTED gets its input as a matrix, from a RESHAPE."""
     source, weights = operands(op, 2)
     (output,) = op.outputs
-    units, depth = weights.shape
+    units, depth = fixed(*dims(weights))
     if source.rank == 2 and dims(source)[1] == depth:
         raise Declined("its input is such a matrix already")
     if source.elements % depth:

@@ -3,13 +3,13 @@
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands, present, values_of
 from tflite_tac.rewrites.dims import dims, normal_axis
-from tflite_tac.rewrites.idioms import activated, again
+from tflite_tac.rewrites.idioms.basics import activated, again
+from tflite_tac.rewrites.idioms.weights import rearranged, stored
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import rearranged, stored
 
 
-@rule("keep-apart", "ADD MUL PAD PADV2", mends="merged-output merged-padding")
-def keep_apart(op: Op, build: Builder) -> Tensor:
+@rule("prevent-layer-merge", "ADD MUL PAD PADV2", mends="merged-output merged-padding")
+def prevent_layer_merge(op: Op, build: Builder) -> Tensor:
     """A float ADD or MUL by a constant, or padding, is put so that no layer can absorb it."""
     if op.outputs[0].dtype != "FLOAT32":
         raise Declined("it is not FLOAT32")
@@ -24,8 +24,8 @@ def keep_apart(op: Op, build: Builder) -> Tensor:
     return activated(op, build, _negated(build, product))
 
 
-@rule("drop-empty-parts", "CONCATENATION", tidy=True)
-def drop_empty_parts(op: Op, build: Builder) -> Tensor:
+@rule("drop-empty-inputs", "CONCATENATION", tidy=True)
+def drop_empty_inputs(op: Op, build: Builder) -> Tensor:
     """CONCATENATION loses its empty inputs, and is removed if one input is left."""
     inputs = list(map(present, op.inputs))
     axis = normal_axis(op.options.get("axis", 0), inputs[0].rank)

@@ -1,15 +1,13 @@
 """Operands that the GPU can't take as they come: too many, repeated, constant, or half-size."""
 
-from dataclasses import replace
-
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, operands, present, values_of
-from tflite_tac.rewrites.cuts import sliced_along
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.idioms import BINARY, again, copied, filled
-from tflite_tac.rewrites.op_families import family
+from tflite_tac.rewrites.idioms.basics import again, copied, filled
+from tflite_tac.rewrites.idioms.cuts import sliced_along
+from tflite_tac.rewrites.idioms.weights import quantized_at_rank_4, reshaped, stored
+from tflite_tac.rewrites.op_families import BINARY, family
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import reshaped, stored
 
 _IDEMPOTENT = ("MAXIMUM", "MINIMUM", "LOGICAL_AND", "LOGICAL_OR")
 _SELECTS = "SELECT SELECT_V2"
@@ -99,10 +97,8 @@ def dequantize_to_cast(op: Op, build: Builder) -> Tensor:
 def dequantize_at_rank_4(op: Op, build: Builder) -> Tensor:
     """A quantized constant of rank 0 to 3 is dequantized at rank 4."""
     (source,) = operands(op, 1)
-    scales, added = source.quantization, 4 - source.rank
-    if added < 1 or source.data is None or source.sparsity or not scales or scales.details:
+    scales = source.quantization
+    if source.rank > 3 or source.data is None or source.sparsity or not scales or scales.details:
         raise Declined("its input is no plain quantized constant below rank 4")
-    scales = replace(scales, axis=scales.axis + added)
-    shape = (1,) * added + source.shape
-    lifted = Tensor(source.name, source.dtype, shape, (), scales, source.data)
-    return build.reshape(again(op, build, [lifted], shape), source.shape)
+    lifted = quantized_at_rank_4(source)
+    return build.reshape(again(op, build, [lifted], lifted.shape), source.shape)

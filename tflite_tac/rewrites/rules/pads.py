@@ -4,11 +4,12 @@ import numpy as np
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
-from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.idioms import again, filled, grown, positions, take, with_size
+from tflite_tac.rewrites.dims import dims, grown, with_size
+from tflite_tac.rewrites.idioms.basics import again, filled, positions, take
+from tflite_tac.rewrites.idioms.margins import margins_of
+from tflite_tac.rewrites.idioms.weights import at_rank
 from tflite_tac.rewrites.op_families import PADS
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import at_rank
 
 
 @rule("drop-empty-pad", PADS, tidy=True)
@@ -27,7 +28,7 @@ def pad_at_rank_4(op: Op, build: Builder) -> Tensor:
     added = 4 - source.rank
     if added < 0 or (added == 0 and paddings.dtype == "INT32"):
         raise Declined(f"its rank is {source.rank}")
-    inputs = [at_rank(build, source, 4), build.ints([(0, 0)] * added + _amounts(op))]
+    inputs = [at_rank(build, source, 4), build.ints([(0, 0)] * added + margins_of(op))]
     shape = dims(op.outputs[0])
     padded = again(op, build, [*inputs, *op.inputs[2:]], (1,) * added + shape)
     return build.reshape(padded, shape) if added else padded
@@ -40,7 +41,7 @@ def pad_to_concatenation(op: Op, build: Builder) -> Tensor:
     given, quantization = op.input(2), op.outputs[0].quantization
     zero = quantization.zero_point[0] if quantization else 0
     value = values_of(given).item() if given else zero
-    for axis, (before, after) in enumerate(_amounts(op)):
+    for axis, (before, after) in enumerate(margins_of(op)):
         if not (before or after):
             continue
         shape = dims(source)
@@ -58,7 +59,7 @@ def mirror_pad_to_gather(op: Op, build: Builder) -> Tensor:
     """MIRROR_PAD becomes a GATHER for each padded axis."""
     (source,) = operands(op, 1)
     repeats_edge = bool(op.options.get("mode"))
-    for axis, amounts in enumerate(_amounts(op)):
+    for axis, amounts in enumerate(margins_of(op)):
         if not any(amounts):
             continue
         indices = positions(dims(source)[axis])
@@ -67,11 +68,3 @@ def mirror_pad_to_gather(op: Op, build: Builder) -> Tensor:
         indices = np.pad(indices, amounts, "symmetric" if repeats_edge else "reflect")
         source = take(build, source, indices, axis)
     return source
-
-
-def _amounts(op: Op) -> list[tuple[int, int]]:
-    source, paddings = operands(op, 2)
-    flat = ints_of(paddings)
-    if len(flat) != 2 * source.rank or not all(0 <= amount < 2**31 for amount in flat):
-        raise Declined("its paddings do not fit its input")
-    return list(zip(flat[::2], flat[1::2], strict=True))

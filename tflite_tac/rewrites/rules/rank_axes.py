@@ -2,12 +2,18 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
-from tflite_tac.rewrites.dims import dims, merged, normal_axis
-from tflite_tac.rewrites.grouping import Grouping, around, grouping, lowered, require_high_rank
-from tflite_tac.rewrites.idioms import again, with_size
+from tflite_tac.rewrites.dims import dims, merged, normal_axis, with_size
+from tflite_tac.rewrites.idioms.basics import again
+from tflite_tac.rewrites.idioms.grouping import (
+    Grouping,
+    around,
+    grouping,
+    lowered,
+    require_high_rank,
+)
+from tflite_tac.rewrites.idioms.weights import transposed
 from tflite_tac.rewrites.op_families import REDUCTIONS
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import transposed
 
 
 @rule("lower-rank-softmax", "SOFTMAX LOG_SOFTMAX")
@@ -95,8 +101,8 @@ def lower_rank_one_hot(op: Op, build: Builder) -> Tensor:
     return build.reshape(rows, dims(output))
 
 
-@rule("lower-rank-update", "DYNAMIC_UPDATE_SLICE")
-def lower_rank_update(op: Op, build: Builder) -> list[Tensor]:
+@rule("lower-rank-update-slice", "DYNAMIC_UPDATE_SLICE")
+def lower_rank_update_slice(op: Op, build: Builder) -> list[Tensor]:
     """DYNAMIC_UPDATE_SLICE above rank 4 merges the axes that the update covers."""
     require_high_rank(op)
     source, update, start = operands(op, 3)

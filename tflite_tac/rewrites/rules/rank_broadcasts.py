@@ -6,12 +6,17 @@ from dataclasses import replace
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.graph.facts import dequantizes_constant
 from tflite_tac.rewrites.builder import Builder, operands
-from tflite_tac.rewrites.dims import Dims, dims, fixed, merged
-from tflite_tac.rewrites.grouping import LOW_RANK, Grouping, grouping, lowered, require_high_rank
-from tflite_tac.rewrites.idioms import with_size
+from tflite_tac.rewrites.dims import Dims, dims, merged, with_size
+from tflite_tac.rewrites.idioms.grouping import (
+    LOW_RANK,
+    Grouping,
+    grouping,
+    lowered,
+    require_high_rank,
+)
+from tflite_tac.rewrites.idioms.weights import reshaped
 from tflite_tac.rewrites.op_families import BROADCASTING, UNARY
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import reshaped
 
 _TILED_TYPES = {"FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL"}
 
@@ -33,18 +38,12 @@ def lower_rank_elementwise(op: Op, build: Builder) -> list[Tensor]:
     return lowered(op, build, inputs, [groups.shape(result)])
 
 
-@rule("lower-rank-matmul", "BATCH_MATMUL FULLY_CONNECTED")
+@rule("lower-rank-matmul", "BATCH_MATMUL")
 def lower_rank_matmul(op: Op, build: Builder) -> list[Tensor]:
-    """BATCH_MATMUL or FULLY_CONNECTED above rank 4 has its batch axes merged."""
+    """BATCH_MATMUL above rank 4 has its batch axes merged."""
     require_high_rank(op)
     sources = operands(op, 2)
     result = dims(op.outputs[0])
-    if op.type == "FULLY_CONNECTED":
-        source, weights = sources
-        width, depth = fixed(*dims(weights))
-        rows = merged(dims(source)) // depth
-        inputs = [build.reshape(source, (rows, depth)), *op.inputs[1:]]
-        return lowered(op, build, inputs, [(rows, width)], keep_num_dims=False)
     shapes = [_aligned(source, len(result)) for source in sources]
     groups, views = _broadcast_views(build, sources, shapes, result, core=2)
     return lowered(op, build, views, [groups.shape(result)])

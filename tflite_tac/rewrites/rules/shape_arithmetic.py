@@ -13,8 +13,7 @@ from tflite_tac.rewrites.inference.call import Array, Call
 from tflite_tac.rewrites.inference.propagation import stored_shape, stored_values
 from tflite_tac.rewrites.inference.shapes import output_shapes
 from tflite_tac.rewrites.inference.values import output_values
-from tflite_tac.rewrites.movers import moved
-from tflite_tac.rewrites.op_families import UNARY, family
+from tflite_tac.rewrites.op_families import UNARY, family, moved
 from tflite_tac.rewrites.rule import Declined, rule
 
 _MAX_LOOKS = 64

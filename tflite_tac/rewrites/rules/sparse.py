@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tflite_tac.graph import Op, SparseDimension, Sparsity, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, check_size, operands
-from tflite_tac.rewrites.idioms import again
+from tflite_tac.rewrites.idioms.basics import again
 from tflite_tac.rewrites.rule import Declined, rule
 
 
@@ -20,8 +20,8 @@ def fold_densify(op: Op, build: Builder) -> Tensor:
     return build.constant(_dense_values(source), source.dtype, op.outputs[0].quantization)
 
 
-@rule("dense-weights", "FULLY_CONNECTED")
-def dense_weights(op: Op, build: Builder) -> Tensor:
+@rule("densify-weights", "FULLY_CONNECTED")
+def densify_weights(op: Op, build: Builder) -> Tensor:
     """The sparse weights of FULLY_CONNECTED are stored dense."""
     source, weights = operands(op, 2)
     values = _dense_values(weights)

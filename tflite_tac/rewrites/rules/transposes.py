@@ -7,7 +7,8 @@ from itertools import combinations, pairwise, permutations
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
 from tflite_tac.rewrites.dims import dims, merged, normal_axis
-from tflite_tac.rewrites.grouping import LOW_RANK, require_high_rank
+from tflite_tac.rewrites.idioms.basics import again
+from tflite_tac.rewrites.idioms.grouping import LOW_RANK, require_high_rank
 from tflite_tac.rewrites.rule import Declined, rule
 
 Order = tuple[int, ...]
@@ -38,6 +39,16 @@ def merge_transposes(op: Op, build: Builder) -> Tensor:
         raise Declined("it follows no other TRANSPOSE")
     source, first = _parts(before)
     return _transposed(build, source, [first[axis] for axis in second])
+
+
+@rule("positive-permutation", "TRANSPOSE")
+def positive_permutation(op: Op, build: Builder) -> Tensor:
+    """The axes of a TRANSPOSE are counted from the front."""
+    source, order = operands(op, 2)
+    if min(ints_of(order)) >= 0:
+        raise Declined("no axis is negative")
+    positive = [normal_axis(axis, source.rank) for axis in ints_of(order)]
+    return again(op, build, [source, build.ints(positive)])
 
 
 @rule("lower-rank-transpose", "TRANSPOSE")

@@ -2,11 +2,12 @@
 
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, operands
-from tflite_tac.rewrites.cuts import sliced_along
-from tflite_tac.rewrites.dims import dims, fixed, merged
-from tflite_tac.rewrites.idioms import filled, grown, with_size
+from tflite_tac.rewrites.dims import dims, fixed, merged, with_size
+from tflite_tac.rewrites.idioms.basics import filled
+from tflite_tac.rewrites.idioms.cuts import sliced_along
+from tflite_tac.rewrites.idioms.margins import halves, padded
+from tflite_tac.rewrites.idioms.weights import reshaped, transposed
 from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.rewrites.weights import reshaped, transposed
 
 _SHARED_OPTIONS = (
     *("padding", "fused_activation_function"),
@@ -46,9 +47,7 @@ def _windows(op: Op, build: Builder, frames: Tensor, taps: int) -> Tensor:
     depth, reach = frames.shape[1], (taps - 1) * dilation
     starts = depth if op.options["padding"] == Padding.SAME else depth - reach
     span = (starts - 1) // stride * stride + 1
-    if (margin := span + reach - depth) > 0:
-        paddings = build.ints([(0, 0), (margin // 2, margin - margin // 2), (0, 0), (0, 0)])
-        frames = build.op("PAD", [frames, paddings], grown(dims(frames), 1, margin))
+    frames = padded(build, frames, [halves(max(span + reach - depth, 0))], first=1)
     parts = [
         sliced_along(build, frames, 1, first, first + span, stride)
         for first in range(0, reach + 1, dilation)

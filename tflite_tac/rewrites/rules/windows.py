@@ -3,7 +3,7 @@
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder
 from tflite_tac.rewrites.dims import dims, fixed, merged
-from tflite_tac.rewrites.idioms import activated, filled, float_input
+from tflite_tac.rewrites.idioms.basics import activated, filled, float_input
 from tflite_tac.rewrites.rule import Declined, rule
 
 

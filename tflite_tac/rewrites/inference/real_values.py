@@ -9,19 +9,14 @@ from numpy.typing import NDArray
 from tflite_tac.graph import Activation, Op, Quantization, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, check_size, values_of
-from tflite_tac.rewrites.movers import MOVERS, moved
+from tflite_tac.rewrites.op_families import CLAMPS, MOVERS, moved
 from tflite_tac.rewrites.rule import Declined
 
 Range = tuple[float, float]
 
 ANY_VALUE: Range = (-math.inf, math.inf)
-_ACTIVATION_RANGES: dict[int, Range] = {
-    Activation.RELU6: (0, 6),
-    Activation.RELU_N1_TO_1: (-1, 1),
-    Activation.RELU: (0, math.inf),
-}
 _OP_RANGES: dict[str, Range] = {
-    **{Activation(code).name: found for code, found in _ACTIVATION_RANGES.items()},
+    **{Activation(code).name: found for code, found in CLAMPS.items()},
     **dict.fromkeys(("LOGISTIC", "SOFTMAX", "RELU_0_TO_1"), (0, 1)),
     **dict.fromkeys(("TANH", "L2_NORMALIZATION"), (-1, 1)),
     **dict.fromkeys(("ABS", "EXP", "SQRT", "RSQRT", "SQUARED_DIFFERENCE"), (0, math.inf)),
@@ -100,7 +95,7 @@ def _own_range(op: Op) -> Range:
     if limit is not None:
         return (limit, math.inf) if op.type == "MAXIMUM" else (-math.inf, limit)
     fused = op.options.get("fused_activation_function", 0)
-    return _ACTIVATION_RANGES.get(fused) or _OP_RANGES.get(op.type, ANY_VALUE)
+    return CLAMPS.get(fused) or _OP_RANGES.get(op.type, ANY_VALUE)
 
 
 def _bounding_inputs(op: Op) -> list[Tensor]:

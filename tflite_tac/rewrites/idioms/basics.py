@@ -1,4 +1,4 @@
-"""Short runs of ops that several rules emit."""
+"""The same op again, made-up constants, copies, lookups, casts and activations."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,17 +9,13 @@ from numpy.typing import NDArray
 from tflite_tac.graph import Activation, Op, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, operands, values_of
-from tflite_tac.rewrites.dims import Dims, dims, fixed
-from tflite_tac.rewrites.op_families import BROADCASTING, family
+from tflite_tac.rewrites.dims import Dims, dims, fixed, with_size
+from tflite_tac.rewrites.idioms.weights import at_rank, rearranged, stored
+from tflite_tac.rewrites.op_families import CLAMPS
 from tflite_tac.rewrites.rule import Declined
-from tflite_tac.rewrites.weights import at_rank, rearranged, stored
-
-COMPARISONS = family("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL")
-BINARY = BROADCASTING - {"ADD_N", "PRELU", "SELECT_V2"}
 
 # A constant that the file did not hold in any form is not worth more than this.
-_MAX_MADE_UP_BYTES = 16 * 2**20
-_CLAMPS = {Activation.RELU: (0,), Activation.RELU_N1_TO_1: (-1, 1), Activation.RELU6: (0, 6)}
+MAX_MADE_UP_BYTES = 16 * 2**20
 
 
 def again(
@@ -40,14 +36,6 @@ def float_input(op: Op) -> Tensor:
     if source.dtype != "FLOAT32" or op.outputs[0].dtype != "FLOAT32":
         raise Declined(f"it works on {source.dtype}, not FLOAT32")
     return source
-
-
-def with_size(shape: Dims, axis: int, size: int) -> Dims:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def grown(shape: Dims, axis: int, amount: int) -> Dims:
-    return with_size(shape, axis, shape[axis] + (amount if shape[axis] >= 0 else -amount))
 
 
 def filled(build: Builder, value: float, like: Tensor, shape: Sequence[int] = ()) -> Tensor:
@@ -106,11 +94,13 @@ def take(build: Builder, table: Tensor, indices: NDArray[Any], axis: int) -> Ten
     return build.op("GATHER", [table, build.ints(indices)], shape, axis=axis)
 
 
-def to_int32(build: Builder, indices: Tensor) -> Tensor:
-    """Any index that the op would not reject fits."""
-    if indices.dtype == "INT32":
-        return indices
-    return build.op("CAST", [indices], dims(indices), dtype="INT32")
+def cast(build: Builder, source: Tensor, dtype: str) -> Tensor:
+    """No op is added for a constant, or for a tensor that has the type already."""
+    if source.dtype == dtype:
+        return source
+    if source.is_constant:
+        return build.constant(values_of(source).astype(NUMPY_TYPES[dtype]), dtype)
+    return build.op("CAST", [source], dims(source), dtype=dtype)
 
 
 def activated(op: Op, build: Builder, source: Tensor) -> Tensor:
@@ -118,17 +108,18 @@ def activated(op: Op, build: Builder, source: Tensor) -> Tensor:
     activation = Activation(op.options.get("fused_activation_function", 0))
     if activation == Activation.NONE:
         return source
-    if activation not in _CLAMPS:
+    if activation not in CLAMPS:
         raise Declined(f"the CPU's kernels do not agree on what a fused {activation.name} does")
     if source.dtype == "FLOAT32" or (source.is_quantized and source.dtype in ("INT8", "UINT8")):
         return build.op(activation.name, [source], dims(source))
     if source.dtype not in ("INT32", "INT64"):
         raise Declined(f"no op clamps {source.dtype} as the fused activation does")
-    for op_type, bound in zip(("MAXIMUM", "MINIMUM"), _CLAMPS[activation], strict=False):
-        source = build.op(op_type, [source, filled(build, bound, source)], dims(source))
+    for op_type, bound in zip(("MAXIMUM", "MINIMUM"), CLAMPS[activation], strict=True):
+        if np.isfinite(bound):
+            source = build.op(op_type, [source, filled(build, bound, source)], dims(source))
     return source
 
 
 def _check_made_up(nbytes: int) -> None:
-    if nbytes > _MAX_MADE_UP_BYTES:
-        raise Declined(f"it would add {nbytes:,} bytes; the limit is {_MAX_MADE_UP_BYTES:,}")
+    if nbytes > MAX_MADE_UP_BYTES:
+        raise Declined(f"it would add {nbytes:,} bytes; the limit is {MAX_MADE_UP_BYTES:,}")

@@ -5,6 +5,7 @@ needs them reads its output directly. So the change is made to the stored values
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -34,6 +35,17 @@ def reshaped(build: Builder, tensor: Tensor, shape: Sequence[int]) -> Tensor:
 def at_rank(build: Builder, tensor: Tensor, rank: int) -> Tensor:
     """With the leading axes of size 1 that broadcasting gives it."""
     return reshaped(build, tensor, (1,) * (rank - tensor.rank) + dims(tensor))
+
+
+def quantized_at_rank_4(weights: Tensor) -> Tensor:
+    """`at_rank` for a constant that may have a scale for each channel."""
+    added, found = 4 - weights.rank, weights.quantization
+    if not added or found is None:
+        return weights
+    scales = replace(found, axis=found.axis + added)
+    return Tensor(
+        weights.name, weights.dtype, (1,) * added + weights.shape, (), scales, weights.data
+    )
 
 
 def transposed(build: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor:

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from tflite_tac.graph import Tensor
-from tflite_tac.rewrites.builder import Builder
-from tflite_tac.rewrites.dims import dims
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.dims import Dims, dims, fixed
+from tflite_tac.rewrites.idioms.grouping import around
+from tflite_tac.rewrites.idioms.weights import reshaped
+from tflite_tac.rewrites.inference.indexing import index_of
 from tflite_tac.rewrites.rule import Declined
 
 
@@ -18,6 +21,10 @@ class Cut:
     end: int | None = None
     stride: int = 1
     is_dropped: bool = False
+
+    @staticmethod
+    def single(size: int, index: int) -> "Cut":
+        return Cut(size, index, index + 1 or None, is_dropped=True)
 
     @property
     def taken(self) -> range:
@@ -50,6 +57,20 @@ class Cut:
         return replace(self, begin=taken[0], end=taken[-1] + 1, stride=stride)
 
 
+def cuts_of(op: Op) -> list[Cut]:
+    """One for each axis of the input. New axes cut nothing, so they are left out."""
+    source, *tensors = operands(op, 3 if op.type == "SLICE" else 4)
+    bounds = list(map(ints_of, tensors))
+    if op.options.get("offset"):
+        bounds[1] = _ends(op, bounds[0], bounds[1])
+        op = replace(op, options=op.options.changed(offset=False))
+    entries = [entry for entry in index_of(op, dims(source), bounds) if entry is not None]
+    return [
+        Cut.single(size, at) if isinstance(at, int) else Cut(size, at.start, at.stop, at.step)
+        for size, at in zip(dims(source), entries, strict=True)
+    ]
+
+
 def sliced(build: Builder, source: Tensor, cuts: list[Cut]) -> Tensor:
     """Takes a cut with a positive stride for each axis."""
     cuts = [cut.clamped() for cut in cuts]
@@ -66,9 +87,36 @@ def sliced(build: Builder, source: Tensor, cuts: list[Cut]) -> Tensor:
     return build.op("STRIDED_SLICE", [source, begin, end, strides], shape, end_mask=end_mask)
 
 
+def forwards(build: Builder, source: Tensor, cuts: list[Cut]) -> tuple[Tensor, list[Cut]]:
+    """A tensor and cuts with positive strides that take the same values."""
+    for axis, cut in enumerate(cuts):
+        # The CPU's kernel reverses only neighbouring axes at once.
+        if cut.stride < 0 and cut.size != 1:
+            source = reversed_along(build, source, axis)
+    return source, [cut.mirrored() if cut.stride < 0 else cut for cut in cuts]
+
+
+def reversed_along(build: Builder, source: Tensor, axis: int) -> Tensor:
+    """At rank 4, if its own is higher."""
+    groups = around(dims(source), [axis])
+    view = groups.view(build, source)
+    view = build.op("REVERSE_V2", [view, build.ints([groups.axis(axis)])], dims(view))
+    return reshaped(build, view, dims(source))
+
+
 def sliced_along(
     build: Builder, source: Tensor, axis: int, begin: int, end: int | None, stride: int = 1
 ) -> Tensor:
     cuts = [Cut(size) for size in dims(source)]
     cuts[axis] = Cut(cuts[axis].size, begin, end, stride)
     return sliced(build, source, cuts)
+
+
+def _ends(op: Op, begins: Dims, lengths: Dims) -> Dims:
+    """The kernel sizes its output by the lengths alone, so they must agree with the bounds."""
+    ends = tuple(begin + length for begin, length in zip(begins, lengths, strict=True))
+    axes = zip(begins, ends, fixed(*dims(operands(op, 1)[0])), strict=True)
+    masks = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask")
+    if any(map(op.options.get, masks)) or not all(0 <= a < b <= size for a, b, size in axes):
+        raise Declined("its lengths may not agree with its bounds")
+    return ends

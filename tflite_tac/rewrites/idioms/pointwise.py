@@ -5,7 +5,7 @@ from dataclasses import replace
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, operands
 from tflite_tac.rewrites.dims import dims, fixed, merged
-from tflite_tac.rewrites.weights import reshaped
+from tflite_tac.rewrites.idioms.weights import reshaped
 
 
 def as_kernel(build: Builder, weights: Tensor) -> Tensor:

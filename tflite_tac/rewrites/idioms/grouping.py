@@ -10,8 +10,8 @@ from typing import Any
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder
 from tflite_tac.rewrites.dims import Dims, dims, merged
+from tflite_tac.rewrites.idioms.weights import reshaped
 from tflite_tac.rewrites.rule import Declined
-from tflite_tac.rewrites.weights import reshaped
 
 LOW_RANK = 4
 

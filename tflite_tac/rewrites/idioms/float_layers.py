@@ -12,9 +12,9 @@ import numpy as np
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, operands
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.pointwise import as_kernel, pointwise_conv
+from tflite_tac.rewrites.idioms.pointwise import as_kernel, pointwise_conv
+from tflite_tac.rewrites.idioms.weights import at_rank, quantized_at_rank_4
 from tflite_tac.rewrites.rule import Declined
-from tflite_tac.rewrites.weights import at_rank
 
 LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
@@ -75,18 +75,7 @@ def _keeps_weights(op: Op) -> bool:
 
 def _dequantize(op: Op, build: Builder) -> Tensor:
     _, weights = operands(op, 2)
-    stored = as_kernel(build, weights) if op.type == "FULLY_CONNECTED" else _at_rank_4(weights)
-    return build.op("DEQUANTIZE", [stored], stored.shape, dtype="FLOAT32")
-
-
-def _at_rank_4(weights: Tensor) -> Tensor:
-    added, found = 4 - weights.rank, weights.quantization
-    if not added or found is None:
-        return weights
-    return replace(
-        weights,
-        shape=(1,) * added + weights.shape,
-        shape_signature=(),
-        quantization=replace(found, axis=found.axis + added),
-        origin=None,
+    stored = (
+        as_kernel(build, weights) if op.type == "FULLY_CONNECTED" else quantized_at_rank_4(weights)
     )
+    return build.op("DEQUANTIZE", [stored], stored.shape, dtype="FLOAT32")

@@ -1,0 +1,1 @@
+"""Runs of ops that several rules emit. Nothing here declares a rule."""
