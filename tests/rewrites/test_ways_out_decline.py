@@ -106,6 +106,9 @@ DECLINED = [
     ("crop-transpose-conv", "not SAME", "TRANSPOSE_CONV",
      [list(IMAGE), (2, 1, 1, 2), IMAGE], IMAGE, {**STEPS, "padding": 1}),
     ("add-bias-after", "constant", "CONV_2D", [IMAGE, (2, 1, 1, 2), [1.0, 2.0]], IMAGE, STEPS),
+    ("fold-zero-product", "not all zeros", "FULLY_CONNECTED", [[[0.0, 1.0]], MATRIX], [1, 4], {}),
+    ("fold-zero-product", "not finite", "FULLY_CONNECTED", [[[0.0]], [[np.inf]]], [1, 1], {}),
+    ("concatenation-to-update-slice", "no SLICE", "CONCATENATION", [(1,), (1,), (1,)], [3], {}),
     ("fold-densify", "not a sparse", "DENSIFY", [[1.0, 2.0]], [2], {}),
     ("densify-weights", "not a sparse", "FULLY_CONNECTED", [MATRIX, [[1.0, 2.0]]], [4, 1], {}),
     ("spectrum-to-matmul", "no RFFT2D", "COMPLEX_ABS", [("COMPLEX64", 2)], [2], {}),
@@ -128,6 +131,13 @@ def test_the_rule_declines(row):
     inputs = [operand(draw, given) for given in inputs]
     model = draw.finish(draw.result(op_type, inputs, shape, "FLOAT32", **options))
     assert_declines(model, rule, reason, allow_lossy=rule in LOSSY)
+
+
+@pytest.mark.parametrize("step", [0, 2])
+def test_slices_that_leave_out_more_or_less_than_one_entry_stay(step):
+    draw = Draw(np.random.default_rng(0))
+    model = draw.finish(layout.with_entry(draw, [5, 3], step=step))
+    assert_declines(model, "concatenation-to-update-slice", "fits no op")
 
 
 def test_every_rule_with_cases_also_declines_one():

@@ -92,9 +92,8 @@ def _with_doubtful_shapes(subgraph: Subgraph, misdeclared: set[Tensor]) -> set[i
     doubtful: set[Tensor] = set()
     found = set()
     for position, op in enumerate(subgraph.ops):
-        if not (
-            doubtful.isdisjoint(op.inputs) and misdeclared.isdisjoint(op.tensors)
-        ) or _hides_shape(op):
+        follows_doubt = not (doubtful.isdisjoint(op.inputs) and misdeclared.isdisjoint(op.tensors))
+        if follows_doubt or (_hides_shape(op) and not _rejoins_slices(op, subgraph)):
             found.add(position)
             doubtful.update(op.outputs)
     return found
@@ -108,4 +107,15 @@ def _hides_shape(op: Op) -> bool:
         (source.is_resizable and not output.is_resizable)
         or (source.rank and not output.rank and output.dtype != "RESOURCE")
         for output in op.outputs
+    )
+
+
+def _rejoins_slices(op: Op, subgraph: Subgraph) -> bool:
+    """Slices of a fixed tensor may vary in size, and still add up to a fixed one."""
+    if op.type != "CONCATENATION":
+        return False
+    cuts = [subgraph.producer(part) for part in op.present_inputs if part.is_resizable]
+    return all(
+        cut and cut.type == "SLICE" and not any(t.is_resizable for t in cut.present_inputs)
+        for cut in cuts
     )

@@ -258,6 +258,32 @@ def convolution_in_batches(draw):
     return from_batches(draw, result, blocks, crops)
 
 
+@case("dilate-convolution")
+def sequence_convolution_in_batches(draw):
+    kind, block, size = draw.pick(*REAL), draw.number(2, 4), draw.number(9, 14)
+    margin, batch = draw.pick(block, 0, 1), draw.pick(1, 2, -1)
+    extra = -(size + 2 * margin) % block
+    source = draw.data([batch, size, 3], kind)
+    batches = to_batches(draw, source, [block], [(margin, margin + extra)])
+    count, width, _ = batches.shape_signature or batches.shape
+    image = draw.op("EXPAND_DIMS", [batches, draw.ints(-3)], [count, 1, width, 3])
+    weights = _weights(draw, [4, 1, draw.pick(2, 3), 3], kind)
+    result = convolution(draw, "CONV_2D", image, weights, padding=draw.pick(*Padding))
+    shape = [count, *result.shape[2:]]
+    sequence = draw.op("RESHAPE", [result, draw.ints(shape)], shape)
+    return from_batches(draw, sequence, [block], [(0, extra)])
+
+
+@case("fold-zero-product")
+def product_of_zeros(draw):
+    rows = draw.shape(1, 2)
+    source = draw.constant(np.zeros([*rows, 4]))
+    weights = _weights(draw, [5, 4], "FLOAT32", hybrid=draw.pick(True, False))
+    inputs = [source, weights, draw.pick(None, draw.weights([5]), draw.weights([5]))]
+    state = draw.op("FULLY_CONNECTED", inputs, [*rows, 5], keep_num_dims=True, **_activation(draw))
+    return draw.op("ADD", [draw.data([*rows, 5]), state])
+
+
 def sparse(dense, order, blocks, compressed):
     """`blocks` maps axes to block sizes; `compressed` says of each level whether it is CSR."""
     split = [

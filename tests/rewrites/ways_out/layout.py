@@ -349,3 +349,23 @@ def batch_to_space(draw):
     blocks = [draw.number(1, 3) for _ in sizes]
     source = draw.data([draw.pick(1, 2) * int(np.prod(blocks)), *sizes, 3], draw.pick(*MOVABLE))
     return from_batches(draw, source, blocks, [draw.pick((0, 1), (1, 0)) for _ in sizes])
+
+
+def with_entry(draw, shape, dtype="FLOAT32", step=1):
+    """TensorFlow's way to set entry i of a list, if `step` is 1."""
+    index, rest = draw.indices(draw.number(0, shape[0] - step), "INT32"), len(shape) - 1
+
+    def bounds(first, others):
+        parts = [draw.op("RESHAPE", [first, draw.ints([1])], [1]), draw.ints([others] * rest)]
+        return draw.op("CONCATENATION", parts, [len(shape)])
+
+    whole, after = draw.data(shape, dtype), draw.op("ADD", [index, draw.ints(step)])
+    zeros, to_the_end = draw.ints([0] * len(shape)), draw.ints([-1] * len(shape))
+    head = draw.op("SLICE", [whole, zeros, bounds(index, -1)], [-1] * len(shape))
+    tail = draw.op("SLICE", [whole, bounds(after, 0), to_the_end], [-1, *shape[1:]])
+    return draw.op("CONCATENATION", [head, draw.data([1, *shape[1:]], dtype), tail], shape)
+
+
+@case("concatenation-to-update-slice")
+def list_entry(draw):
+    return with_entry(draw, draw.shape(2, 4), draw.pick("FLOAT32", "INT32"))

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import reduce
 from itertools import accumulate
+from operator import methodcaller
 
 import numpy as np
 
-from tflite_tac.graph import Op
+from tflite_tac.graph import Activation, Op
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.inference.call import Array, Call, Shape, registrar
 from tflite_tac.rewrites.op_families import CLAMPS, RESHAPES, SLICES, UNARY, moved
@@ -272,7 +273,7 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "COS": np.cos,
     "TANH": np.tanh,
     "LOGISTIC": lambda values: np.exp(-np.logaddexp(0, -values)),
-    "RELU": lambda values: np.maximum(values, 0),
+    **{Activation(code).name: methodcaller("clip", *bounds) for code, bounds in CLAMPS.items()},
 }
 
 

@@ -2,20 +2,25 @@
 
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
-from tflite_tac.rewrites.dims import dims, fixed, merged
+from tflite_tac.rewrites.dims import Dims, dims, fixed, merged
 from tflite_tac.rewrites.idioms.basics import again
 from tflite_tac.rewrites.idioms.margins import Margins, cropped, halves, padded
+from tflite_tac.rewrites.op_families import RESHAPES
 from tflite_tac.rewrites.rule import Declined, rule
 
 
 @rule("dilate-convolution", "BATCH_TO_SPACE_ND")
 def dilate_convolution(op: Op, build: Builder) -> Tensor:
     """A convolution between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND becomes a dilated one."""
+    (output,) = op.outputs
     convolution, opening = _enclosed_convolution(op, build)
     (source,), (_, weights) = operands(opening, 1), operands(convolution, 2)
     (blocks, paddings), (same_blocks, crops) = _geometry(opening), _geometry(op)
-    if blocks != same_blocks or len(blocks) != 2:
-        raise Declined("the two ops do not have the same two block sizes")
+    if blocks != same_blocks or len(blocks) > 2:
+        raise Declined("the two ops do not have the same one or two block sizes")
+    if len(blocks) == 1:
+        source = build.reshape(source, _as_image(source))
+        blocks, paddings, crops = (1, *blocks), [(0, 0), *paddings], [(0, 0), *crops]
     if source.dtype == "FLOAT32" != weights.dtype:
         build.lossy("a hybrid convolution quantizes each batch by its own range")
     is_same = convolution.options.get("padding") == Padding.SAME
@@ -28,15 +33,16 @@ def dilate_convolution(op: Op, build: Builder) -> Tensor:
     if margins != usual:
         source = padded(build, source, [(max(a, 0), max(b, 0)) for a, b in margins], first=1)
         source = cropped(build, source, [(max(-a, 0), max(-b, 0)) for a, b in margins], first=1)
-    return again(
+    result = again(
         convolution,
         build,
         [source, *convolution.inputs[1:]],
-        dims(op.outputs[0]),
+        _as_image(output),
         padding=Padding.SAME if margins == usual else Padding.VALID,
         dilation_h_factor=blocks[0],
         dilation_w_factor=blocks[1],
     )
+    return result if output.rank == 4 else build.reshape(result, dims(output))
 
 
 @rule("space-to-batch-to-transpose", "SPACE_TO_BATCH_ND")
@@ -71,16 +77,32 @@ def batch_to_space_to_transpose(op: Op, build: Builder) -> Tensor:
 
 
 def _enclosed_convolution(op: Op, build: Builder) -> tuple[Op, Op]:
-    convolution = build.former_producer(operands(op, 1)[0])
+    convolution = _image_producer(op, build)
     if not convolution or convolution.type not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
         raise Declined("it follows no convolution")
     steps = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
     if any(convolution.options.get(name) != 1 for name in steps):
         raise Declined("the convolution has a stride or a dilation")
-    opening = build.former_producer(operands(convolution, 1)[0])
+    opening = _image_producer(convolution, build)
     if not opening or opening.type != "SPACE_TO_BATCH_ND":
         raise Declined("the convolution follows no SPACE_TO_BATCH_ND")
     return convolution, opening
+
+
+def _image_producer(op: Op, build: Builder) -> Op | None:
+    """The op before, past the reshaping that makes a sequence an image of one row, or back."""
+    (source,) = operands(op, 1)
+    before = build.former_producer(source)
+    if before and before.type in RESHAPES:
+        (earlier,) = operands(before, 1)
+        if _as_image(earlier)[1:] == _as_image(source)[1:] and min(dims(source)[1:]) > 0:
+            return build.former_producer(earlier)
+    return before
+
+
+def _as_image(tensor: Tensor) -> Dims:
+    shape = dims(tensor)
+    return (shape[0], 1, *shape[1:]) if tensor.rank == 3 else shape
 
 
 def _geometry(op: Op) -> tuple[tuple[int, ...], Margins]:

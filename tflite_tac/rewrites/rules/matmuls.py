@@ -1,9 +1,11 @@
 """Matrix products in forms that the GPU refuses or gets wrong."""
 
+import numpy as np
+
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.rewrites.builder import Builder, operands
+from tflite_tac.rewrites.builder import Builder, operands, values_of
 from tflite_tac.rewrites.dims import dims, fixed, merged
-from tflite_tac.rewrites.idioms.basics import activated, again, broadcast
+from tflite_tac.rewrites.idioms.basics import activated, again, broadcast, filled, float_input
 from tflite_tac.rewrites.idioms.weights import reshaped, stored, transposed
 from tflite_tac.rewrites.rule import Declined, rule
 
@@ -22,6 +24,18 @@ def flatten_before_fully_connected(op: Op, build: Builder) -> Tensor:
     inputs = [build.reshape(source, (rows, depth)), *op.inputs[1:]]
     product = again(op, build, inputs, (rows, units), keep_num_dims=False)
     return build.reshape(product, dims(output))
+
+
+@rule("fold-zero-product", "FULLY_CONNECTED")
+def fold_zero_product(op: Op, build: Builder) -> Tensor:
+    """A float FULLY_CONNECTED of zeros, such as an RNN's first state, becomes its bias."""
+    source, weights = float_input(op), stored(build, operands(op, 2)[1])
+    if values_of(stored(build, source)).any():
+        raise Declined("its input is not all zeros")
+    if not weights.is_quantized and not np.isfinite(values_of(weights)).all():
+        raise Declined("a weight is not finite")
+    bias = op.input(2) or filled(build, 0, source)
+    return activated(op, build, broadcast(build, bias, dims(op.outputs[0])))
 
 
 @rule("swap-matmul-operands", "BATCH_MATMUL")
