@@ -180,3 +180,22 @@ def test_dequantized_weights_do_not_become_a_model_output(runtime):
     graph = result.subgraph
     assert graph.producer(graph.outputs[0]).type != "DEQUANTIZE"
     result.verify(runtime)
+
+
+@pytest.mark.parametrize(("shape", "warns"), [([-1, -1, 4], True), ([-1, 3, 4], False)])
+def test_fixing_a_placeholder_size_other_than_the_batch_is_pointed_out(shape, warns):
+    graph = GraphBuilder()
+    source, sizes, ones = (
+        graph.input(shape, name="image"),
+        graph.tensor([3], "INT32"),
+        graph.tensor(shape),
+    )
+    graph.add("SHAPE", [source], [sizes], out_type=2)
+    graph.add("FILL", [sizes, graph.constant(1.0)], [ones])
+    model = model_bytes(graph.model(graph.op("ADD", [source, ones])))
+
+    result = rewritten(model, rewrite=True, static_shapes=True)
+
+    assert "static-shapes" in result.rules
+    for remarks in (result.report.warnings, tflite_tac.inspect(model).notes):
+        assert any("input 'image' at [1, " in remark for remark in remarks) == warns

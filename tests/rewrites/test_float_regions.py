@@ -253,3 +253,10 @@ def test_attention(runtime):
         (found,) = loaded.run({"args_0": values}).values()
 
     assert np.abs(found - exact.clip(*LIMITS["INT16"])).max() < 1
+
+
+@each_type
+def test_neighbours_in_float_share_one_region(runtime, dtype):
+    g = graph(dtype)
+    model = g.model(conv(g, conv(g, g.data([1, 4, 4, 3]), 4), 2))
+    assert "join-float-regions" in in_float(runtime, model).rules

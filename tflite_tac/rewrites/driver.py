@@ -8,7 +8,7 @@ from tflite_tac.rewrites.metadata import with_true_metadata
 from tflite_tac.rewrites.options import RewriteOptions
 from tflite_tac.rewrites.search import improve
 from tflite_tac.rewrites.selection import Selection, select_rules
-from tflite_tac.rewrites.static_shapes import with_static_shapes
+from tflite_tac.rewrites.static_shapes import fixed_placeholders, with_static_shapes
 from tflite_tac.rewrites.sweep import sweepers_for
 
 STATIC_SHAPES = "static-shapes"
@@ -40,6 +40,10 @@ def rewrite(start: Candidate, options: RewriteOptions) -> Rewritten:
         model, dropped = with_true_metadata(best.forecast.model, start.forecast.model)
         best = replace(best, forecast=replace(best.forecast, model=model))
         warnings += dropped
+        warnings += [
+            f"--static-shapes fixed {what}; for another size, convert the model at that size"
+            for what in fixed_placeholders(start.forecast.model, model)
+        ]
     return Rewritten(best, warnings)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tflite_tac.graph import Model, Signature, Subgraph, Tensor
+from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.inference.propagation import proven_shapes
 from tflite_tac.rewrites.proposal import with_tensors
 
@@ -38,6 +39,22 @@ def with_static_shapes(model: Model) -> Model:
         subgraphs=tuple(_subgraph(subgraph, changes) for subgraph in model.subgraphs),
         signatures=tuple(_signature(signature, changes) for signature in model.signatures),
     )
+
+
+def fixed_placeholders(before: Model, after: Model) -> list[str]:
+    """A phrase for each input that lost a resizable size other than the batch, at a size of 1.
+
+    Converters store 1 for a size that they don't know, so an image would be one pixel.
+    """
+    entries = sorted({0, *(signature.subgraph for signature in before.signatures)})
+    return [
+        f"input {old.name!r} at {list(new.shape)}"
+        for index in entries
+        for old, new in zip(
+            before.subgraphs[index].inputs, after.subgraphs[index].inputs, strict=True
+        )
+        if -1 in dims(old)[1:] and not new.is_resizable
+    ]
 
 
 def _subgraph(subgraph: Subgraph, changes: Changes) -> Subgraph:
