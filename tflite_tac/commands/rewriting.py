@@ -8,6 +8,7 @@ from tflite_tac.report.model import Report, RewriteEffect, RewriteReport, Standi
 from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.driver import rewrite
 from tflite_tac.rewrites.options import RewriteOptions
+from tflite_tac.rewrites.static_shapes import fixed_placeholders
 
 
 def with_rewrites(report: Report, before: Candidate, after: Candidate) -> Report:
@@ -72,7 +73,9 @@ def _change(before: Candidate, after: Candidate) -> str:
         parts.append(f"hazards go from {len(old.hazards)} to {len(new.hazards)}")
     if new.cpu_ops != old.cpu_ops:
         parts.append(f"ops on the CPU go from {old.cpu_ops} to {new.cpu_ops}")
-    return ", ".join(parts) or "more of the model works"
+    gains = ", ".join(parts) or "more of the model works"
+    fixed = fixed_placeholders(old.model, new.model)
+    return f"{gains}, but that fixes {' and '.join(fixed)}" if fixed else gains
 
 
 def _standing(candidate: Candidate) -> Standing:
