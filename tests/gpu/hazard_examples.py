@@ -23,6 +23,34 @@ def scaled_convolution(keep):
     return several(build)
 
 
+def pooled_sum(keep):
+    def build(s):
+        features = s("ADD", ["f 1x3x3x4", "f 1x3x3x4"])
+        return [s("MEAN", [features, [1, 2]], "1x4"), *keep(s, features)]
+
+    return several(build)
+
+
+def mish(offset):
+    def build(s):
+        x = s.tensor("f 2x4")
+        softplus = s("LOG", [s("ADD", [s("EXP", [x]), s.draw.graph.constant(offset)])])
+        return [s("MUL", [x, s("TANH", [softplus])]), softplus]
+
+    return several(build)
+
+
+def normalized(axis, reduced):
+    def build(s):
+        x = s.tensor("f 1x3x8")
+        centred = s("SUB", [x, s("MEAN", [x, [axis]], reduced, keep_dims=True)])
+        variance = s("MEAN", [s("MUL", [centred, centred]), [axis]], reduced, keep_dims=True)
+        scale = s("RSQRT", [s("ADD", [variance, s.draw.graph.constant(1e-5)])])
+        return [s("MUL", [centred, scale]), variance]
+
+    return several(build)
+
+
 def padded_pool(before):
     def build(s):
         padded = s("PAD", [s(before, ["f 1x3x3x4"]), [NONE, ONCE, ONCE, NONE]], "1x5x5x4")
@@ -232,6 +260,16 @@ EXAMPLES = {
         scaled_convolution(lambda s, features: [features]),
         scaled_convolution(lambda s, features: [features, s("COS", [features])]),
     ),
+    "merged-output, before a reduction": (
+        pooled_sum(lambda s, features: [features]),
+        pooled_sum(lambda s, features: [features, s("COS", [features])]),
+    ),
+    "merged-output, for the CPU": (
+        pooled_sum(lambda s, features: [s("SQUEEZE", [features], "3x3x4")]),
+        pooled_sum(lambda s, features: []),
+    ),
+    "merged-output, in mish": (mish(1), mish(2)),
+    "merged-output, in a normalization": (normalized(2, "1x3x1"), normalized(1, "1x1x8")),
     "merged-padding": (padded_pool("SIN"), padded_pool("RELU")),
     "negative-permutation": (
         one("TRANSPOSE", ["f 2x3", [-1, 0]], "3x2"),

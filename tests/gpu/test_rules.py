@@ -3,13 +3,14 @@
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from scripts import supported_ops
 from tests.gpu import cases
-from tests.gpu.differential import forecast, observe
+from tests.gpu.differential import Outcome, forecast, observe
 from tests.gpu.sketch import STRIDE_1, one, several
-from tflite_tac.graph import NO_OPTIONS, Model, Quantization, Tensor
+from tflite_tac.graph import NO_OPTIONS, Model, Padding, Quantization, Tensor
 from tflite_tac.hardware.gpu import (
     ClassicGpuSupport,
     LitertGpuSupport,
@@ -195,6 +196,26 @@ def resizable(op, *operands, shape=(-1, 4)):
 )
 def test_a_resizable_dimension_alone_is_not_dynamic(case, loads, runtime):
     assert forecast(case.model).loads == observe(case, runtime, runtime).loads == loads
+
+
+def any_image(padding, *, size=-1, enlarged=False):
+    graph, free = GraphBuilder(), (1, size, size, 4)
+    x = graph.op("TANH", [graph.input(free)], free)
+    if enlarged:
+        x = graph.op("PAD", [x, graph.ints([[0, 0], [1, 1], [1, 1], [0, 0]])], free)
+    weights = graph.constant(np.ones((4, 3, 3, 4))), graph.constant(np.ones(4))
+    return graph.model(graph.op("CONV_2D", [x, *weights], free, padding=padding, **STRIDE_1))
+
+
+@pytest.mark.accelerator
+def test_a_window_must_fit_the_stored_size(runtime):
+    for model in (any_image(Padding.VALID), any_image(Padding.VALID, size=1)):
+        assert forecast(model) == Outcome(False, remarks="placeholder-size")
+        with pytest.raises(RuntimeFailure, match="failed to prepare"):
+            runtime.load_gpu(model_bytes(model))
+    for model in (any_image(Padding.SAME), any_image(Padding.VALID, enlarged=True)):
+        with runtime.load_gpu(model_bytes(model)) as loaded:
+            assert forecast(model) == Outcome(True, loaded.accelerator.cpu_ops, False)
 
 
 @pytest.mark.accelerator

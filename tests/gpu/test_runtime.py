@@ -67,7 +67,7 @@ def test_a_hang_ends_at_the_time_limit_and_the_child_starts_again():
 
 def test_a_missing_extra_is_one_clear_error(monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
-    with pytest.raises(UsageError, match=r"tflite-tac\[runtime\]"):
+    with pytest.raises(UsageError, match="extra `runtime`"):
         Runtime().load_cpu(b"")
 
 

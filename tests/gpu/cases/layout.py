@@ -10,7 +10,8 @@ def reshape(draw, op, x):
     shape = [1] * draw.pick([0, 1, 2, 3, 4, 4, 5] if x.elements == 1 else [1, 2, 2, 3, 3, 4, 4, 5])
     for size in x.shape if shape else ():
         shape[draw.rng.randrange(len(shape))] *= size
-    if draw.chance(0.15):
+    # Unlike a converter, our writer gives an empty constant no buffer.
+    if draw.chance(0.15) or not shape:
         return draw.op(op, [x], shape, new_shape=shape)
     return draw.op(op, [x, draw.ints(shape)], shape)
 

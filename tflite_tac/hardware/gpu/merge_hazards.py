@@ -1,5 +1,7 @@
 """What goes wrong when ML Drift merges an op into a neighbour, or drops one that does nothing."""
 
+from functools import partial
+
 from tflite_tac.graph import Padding, Tensor
 from tflite_tac.hardware.gpu.forms import POOLS, RESIZES
 from tflite_tac.hardware.gpu.layout_hazards import pads_only_the_image
@@ -13,8 +15,15 @@ _SLICES = "SLICE STRIDED_SLICE"
 # A pad value that stands for minus infinity, even in float16.
 _NEVER_THE_MAXIMUM = -1e4
 
+loses_output = partial(
+    among_neighbours,
+    kind="merged-output",
+    effect="wrong-output",
+    way_out="give the tensor a second GPU reader",
+)
 
-def _activation(node: Node) -> int:
+
+def activation(node: Node) -> int:
     return int(node.options.get("fused_activation_function", 0))
 
 
@@ -43,11 +52,11 @@ def _scaled_input(node: Node | None) -> Tensor | None:
     return runtime if constant.elements == 1 or is_vector(constant.shape) else None
 
 
-def _lost(node: Node, tensor: Tensor) -> str:
+def never_written(node: Node, tensor: Tensor) -> str:
     return f"the GPU merges {node.op.type} with a neighbour, and never writes {tensor.name!r}"
 
 
-@among_neighbours("ADD MUL", "merged-output", "wrong-output", "give the tensor a second GPU reader")
+@loses_output("ADD MUL")
 def merged_into_producer(node: Node, partition: Partition) -> str | None:
     """It is folded into the float layer before it, whose result also leaves the GPU."""
     lost = source = _scaled_input(node)
@@ -57,15 +66,15 @@ def merged_into_producer(node: Node, partition: Partition) -> str | None:
         if source is None or len(partition.readers(source)) != 1:
             break
         producer = partition.producer(source)
-        if producer is None or _activation(producer):
+        if producer is None or activation(producer):
             break
         if _is_float_layer(producer):
-            return _lost(node, lost)
+            return never_written(node, lost)
         source = _scaled_input(producer)
     return None
 
 
-@among_neighbours("ADD MUL", "merged-output", "wrong-output", "give the tensor a second GPU reader")
+@loses_output("ADD MUL")
 def merged_into_reader(node: Node, partition: Partition) -> str | None:
     """It is folded into the float layer after it, and its own result also leaves the GPU."""
     if not partition.exports(node.output):
@@ -73,12 +82,14 @@ def merged_into_reader(node: Node, partition: Partition) -> str | None:
     step: Node | None = node
     adds = False
     for _ in range(REACH):
-        if step is None or _scaled_input(step) is None or _activation(step):
+        if step is None or _scaled_input(step) is None or activation(step):
             break
         adds |= step.op.type == "ADD"
         step = partition.only_reader(step.output)
         if step and _is_float_layer(step):
-            return None if adds and not _absorbs_addition(step) else _lost(node, node.output)
+            return (
+                None if adds and not _absorbs_addition(step) else never_written(node, node.output)
+            )
     return None
 
 
@@ -110,7 +121,7 @@ def merged_padding(node: Node, partition: Partition) -> str | None:
     if reader is None or node.output.is_quantized or not _absorbs_padding(node, reader):
         return None
     if partition.exports(node.output):
-        return _lost(node, node.output)
+        return never_written(node, node.output)
     if node["input"].shape == node.output.shape:
         return None
     difference = _how_it_pads(node, reader)

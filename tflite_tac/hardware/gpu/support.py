@@ -15,6 +15,7 @@ from tflite_tac.hardware.gpu import (  # noqa: F401 - importing them declares th
     layout_hazards,
     layout_rules,
     merge_hazards,
+    pattern_hazards,
 )
 from tflite_tac.hardware.gpu.forms import FORMS, Delegate, key_of
 from tflite_tac.hardware.gpu.load_checks import (
@@ -27,6 +28,7 @@ from tflite_tac.hardware.gpu.load_checks import (
     variable_tensors,
 )
 from tflite_tac.hardware.gpu.node import Node, is_fp16_weight
+from tflite_tac.hardware.gpu.placeholders import placeholder_sizes
 from tflite_tac.hardware.gpu.rulebook import HAZARDS, READ, RULES, SEEN
 from tflite_tac.hardware.gpu.tensor_rules import rank_and_type_refusals
 
@@ -85,6 +87,7 @@ class LitertGpuSupport(_GpuSupport):
             *variable_tensors(model),
             *unreadable_ops(model),
             *dynamic_tensors(model, taken, SEEN),
+            *placeholder_sizes(model),
             *fused_composites(model, taken),
             *merged_ops(model, taken),
             *returned_inputs(model),
