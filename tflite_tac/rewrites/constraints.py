@@ -112,7 +112,7 @@ def _hides_shape(op: Op) -> bool:
 
 def _rejoins_slices(op: Op, subgraph: Subgraph) -> bool:
     """Slices of a fixed tensor may vary in size, and still add up to a fixed one."""
-    if op.type != "CONCATENATION":
+    if op.type != "CONCATENATION" or not op.outputs[0].rank:
         return False
     cuts = [subgraph.producer(part) for part in op.present_inputs if part.is_resizable]
     return all(

@@ -363,9 +363,10 @@ def with_entry(draw, shape, dtype="FLOAT32", step=1):
     zeros, to_the_end = draw.ints([0] * len(shape)), draw.ints([-1] * len(shape))
     head = draw.op("SLICE", [whole, zeros, bounds(index, -1)], [-1] * len(shape))
     tail = draw.op("SLICE", [whole, bounds(after, 0), to_the_end], [-1, *shape[1:]])
-    return draw.op("CONCATENATION", [head, draw.data([1, *shape[1:]], dtype), tail], shape)
+    entry = draw.input([1, *shape[1:]], whole.dtype, quantization=whole.quantization)
+    return draw.op("CONCATENATION", [head, entry, tail], shape)
 
 
 @case("concatenation-to-update-slice")
 def list_entry(draw):
-    return with_entry(draw, draw.shape(2, 4), draw.pick("FLOAT32", "INT32"))
+    return with_entry(draw, draw.shape(2, 4), draw.pick("FLOAT32", "qINT8", "INT32", "BOOL"))

@@ -7,6 +7,8 @@ from tflite_tac.rewrites.idioms.basics import filled
 from tflite_tac.rewrites.op_families import RESHAPES
 from tflite_tac.rewrites.rule import Declined, rule
 
+_UPDATED_TYPES = ("FLOAT32", "INT8", "INT32", "INT64", "BOOL")
+
 
 @rule("concatenation-to-update-slice", "CONCATENATION", tidy=True)
 def concatenation_to_update_slice(op: Op, build: Builder) -> Tensor:
@@ -19,8 +21,10 @@ def concatenation_to_update_slice(op: Op, build: Builder) -> Tensor:
     (output,) = op.outputs
     # With the length fixed, no other index than that of an entry is valid.
     keeps_length = fixed(dims(whole)[0]) == dims(output)[:1] and dims(entry)[0] == 1
-    if whole is not same or not keeps_length or output.dtype not in ("FLOAT32", "INT32"):
-        raise Declined("it does not replace one entry of a FLOAT32 or INT32 tensor")
+    if whole is not same or not keeps_length:
+        raise Declined("it does not replace one entry of a tensor")
+    if output.dtype not in _UPDATED_TYPES or entry.quantization != output.quantization:
+        raise Declined(f"DYNAMIC_UPDATE_SLICE can't take {output.dtype}, or change a scale")
     index, after = _first_entry(build, head_size, -1), _first_entry(build, tail_begin, 0)
     to_the_ends = set(ints_of(head_begin)) == {0} and set(ints_of(tail_size)) == {-1}
     if not to_the_ends or not _is_one_more(build, after, index):
