@@ -33,8 +33,12 @@ class _Round:
     def __init__(self, start: Candidate, rules: Selection) -> None:
         self.start = start
         self.sweepers = sweepers_for(start.forecast, rules)
-        self.spared: list[set[int]] = [set() for _ in self.sweepers]
         self.sweeps = [sweeper.sweep(()) for sweeper in self.sweepers]
+        # Trials only take changes back, so what no rule could mend is not tried again.
+        self.spared = [
+            set(range(len(sweeper.subgraph.ops))) - swept.applied.keys()
+            for sweeper, swept in zip(self.sweepers, self.sweeps, strict=True)
+        ]
         self.current = start.after(self.sweeps)
         ops = sum(len(swept.sources) for swept in self.sweeps)
         self.trials = max(_MIN_TRIALS, _TRIAL_BUDGET_OPS // max(ops, 1))
