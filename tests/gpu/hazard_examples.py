@@ -77,6 +77,24 @@ def best_class(classes, *layers):
     return several(build)
 
 
+def spectrum(bins, floor=None):
+    def build(s):
+        power = s("ABS", [f"f 2x{bins}"])
+        if floor:
+            power = s("MAXIMUM", [power, s.draw.graph.constant(floor)])
+        return [s("FULLY_CONNECTED", [s("LOG", [power]), f"cf 4x{bins}"], "2x4")]
+
+    return several(build)
+
+
+def normalized_image(op):
+    def build(s):
+        image = s("SUB", [s(op, ["f 1x3x3x3", "cf 3"]), "cf 3"])
+        return [s("CONV_2D", [image, "cf 4x3x3x3", "cf 4"], "1x3x3x4", **STRIDE_1)]
+
+    return several(build)
+
+
 def copied_output(op, *operands):
     return several(lambda s: [x := s("SIN", ["f 2x4"]), s(op, [x, *operands])])
 
@@ -240,6 +258,9 @@ EXAMPLES = {
         one("CONV_2D", ["f 1x3x3x4", "f 4x3x3x2", "cf 4"], **STRIDE_1),
         one("CONV_2D", ["f 1x3x3x4", "cf 4x3x3x2", "cf 4"], **STRIDE_1),
     ),
+    "infinite-channels": (spectrum(7), spectrum(8)),
+    "infinite-channels, by the floor": (spectrum(7), spectrum(7, floor=1e-6)),
+    "infinite-channels, in a division": (normalized_image("DIV"), normalized_image("MUL")),
     "integer-activation": (
         one("SUB", ["i 2x4", "i 2x4"], fused_activation_function=1),
         one("SUB", ["f 2x4", "f 2x4"], fused_activation_function=1),

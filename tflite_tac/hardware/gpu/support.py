@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.hardware.device import ACCEPTED, LoadProblem, Support, Verdict
 from tflite_tac.hardware.gpu import (  # noqa: F401 - importing them declares their rules
+    channel_hazards,
     classic_hazards,
     elementwise_hazards,
     elementwise_rules,
