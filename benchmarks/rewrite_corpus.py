@@ -3,14 +3,16 @@
     python benchmarks/rewrite_corpus.py FOLDER
 
 It needs the extra `runtime` and a Vulkan driver; a software one will do. It prints a Markdown row
-for each model that has something to mend. Further flags are tried where `--rewrite` leaves work.
+for each model that gets better, and one more for each further flag that helps.
 """
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import tflite_tac
 from tflite_tac.commands.verify import verify_in
+from tflite_tac.report.model import Standing
 from tflite_tac.runtime import Runtime, RuntimeFailure
 
 FURTHER = ["static_shapes", "allow_lossy"]
@@ -37,23 +39,22 @@ def outputs(runtime: Runtime, before: bytes, after: bytes) -> list[str]:
     return cells
 
 
-def rows(runtime: Runtime, path: Path) -> list[list[str]]:
+def faults(standing: Standing) -> tuple[bool, int, int]:
+    return standing.loads is False, standing.hazards, standing.cpu_ops
+
+
+def rows(runtime: Runtime, path: Path) -> Iterator[list[str]]:
     before = path.read_bytes()
-    found, options, best = [], {}, None
+    options, best = {"rewrite": True}, None
     for name in ["rewrite", *FURTHER]:
-        result = tflite_tac.annotate(before, **options, **{name: True})
+        result = tflite_tac.annotate(path, **options | {name: True})
         effect = result.report.rewrite_effect
-        faults = (effect.after.loads is False, effect.after.hazards, effect.after.cpu_ops)
-        if not (result.report.rewrites or any(faults)):
-            break
-        if best is None or faults < best:
-            best, options[name], after = faults, True, result.to_bytes()
+        if faults(effect.after) < (best or faults(effect.before)):
+            best, options[name], after = faults(effect.after), True, result.to_bytes()
             flags = "".join(f" `--{key.replace('_', '-')}`" for key in options if key in FURTHER)
-            counts = f"{on_the_cpu(runtime, before)} | {on_the_cpu(runtime, after)}"
-            hazards = f"{effect.before.hazards} | {effect.after.hazards}"
-            errors = outputs(runtime, before, after) if result.report.rewrites else ["", ""]
-            found.append([path.stem + flags, counts, hazards, *errors])
-    return found
+            counts = [on_the_cpu(runtime, model) for model in (before, after)]
+            hazards = [str(effect.before.hazards), str(effect.after.hazards)]
+            yield [path.stem + flags, *counts, *hazards, *outputs(runtime, before, after)]
 
 
 def main(folder: Path) -> None:
@@ -65,7 +66,7 @@ def main(folder: Path) -> None:
                 for row in rows(runtime, path):
                     print(f"| {' | '.join(row)} |", flush=True)
             except tflite_tac.ModelError as error:
-                print(f"{path.name}: {error}", file=sys.stderr)
+                print(error, file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 
 from tests import corpus
 from tests.rewrites.drawn_ops import MAKERS, Draw, drawn_model
-from tests.rewrites.harness import assert_reaches_gpu
+from tests.rewrites.harness import assert_reaches_gpu, rewritten
 from tests.rewrites.test_shape_arithmetic import reshaped_to, size_of
 from tflite_tac.graph import Padding
 from tflite_tac.rewrites.inference.propagation import contradicted, proven_shapes
@@ -147,3 +147,12 @@ def test_a_shape_that_the_file_rules_out_wrongly_is_found():
     fixed = graph.op("RESHAPE", [source, graph.ints([3, 2])], [3, 2])
     wrong = graph.op("NEG", [fixed], [1, 1])
     assert contradicted(graph.model(marked, unmarked, wrong)) == {unmarked, wrong}
+
+
+def test_a_size_at_which_the_model_cannot_run_is_not_fixed():
+    g = GraphBuilder()
+    x = g.input([1, -1, -1, 4])
+    inputs = [x, g.constant(np.ones((4, 3, 3, 4))), g.constant(np.ones(4))]
+    filtered = g.op("CONV_2D", inputs, stride_h=1, stride_w=1, padding=Padding.VALID)
+    model = g.model(filtered, g.op("SQUEEZE", [x], [-1, -1, 4], squeeze_dims=[0]))
+    assert rewritten(model, rewrite=True, static_shapes=True).subgraph.inputs[0].is_resizable

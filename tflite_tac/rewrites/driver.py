@@ -72,6 +72,8 @@ def _made_static(start: Candidate) -> Candidate | None:
         for index, (before, after) in enumerate(zip(old.subgraphs, new.subgraphs, strict=True))
         if before is not after
     ]
-    return replace(
-        start, forecast=forecast(new, start.forecast.target), steps=(*start.steps, *steps)
-    )
+    stock = forecast(new, start.forecast.target)
+    if any(placed.hazard.kind == "placeholder-size" for placed in stock.hazards):
+        # It can't run at the stored size, so it must stay resizable to run at all.
+        return None
+    return replace(start, forecast=stock, steps=(*start.steps, *steps))

@@ -71,7 +71,7 @@ def write_tensor(
     return writer.table(
         {
             fields.shape: tensor.shape,
-            fields.buffer: buffer_for(tensor.data) if tensor.data else 0,
+            fields.buffer: 0 if tensor.data is None else buffer_for(tensor.data),
             fields.name: name,
             fields.quantization: quantization and _quantization(writer, quantization, indices),
             fields.sparsity: sparsity and _sparsity(writer, sparsity),

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Metadata, Model, Signature, Subgraph, Tensor
@@ -12,6 +13,7 @@ from tflite_tac.serde.tables import Field, Ref, Writer
 Bytes = bytes | memoryview
 
 _ALIGNMENT = 16
+_NO_BYTES = memoryview(b"")
 # Leaves room for the tables, under the 2 GB that a flatbuffer can address.
 _MAX_INLINE_BYTES = 2**31 - 2**27
 
@@ -35,6 +37,13 @@ def model_chunks(model: Model, *, outside_buffers: bool = False) -> Iterator[Byt
         yield struct.pack("<12xI", len(data) % 2**32)
         yield data
         yield bytes(-len(data) % _ALIGNMENT)
+
+
+def _stored(tensor: Tensor, subgraph: Subgraph) -> Tensor:
+    """An empty constant, such as the shape of a scalar, is one only if it has an empty buffer."""
+    if tensor.elements or tensor in subgraph.producers or tensor in subgraph.inputs:
+        return tensor
+    return tensor if tensor.is_variable else replace(tensor, data=_NO_BYTES)
 
 
 class _ModelWriter:
@@ -109,8 +118,8 @@ class _ModelWriter:
             if tensor.external_buffer:
                 raise ModelError(f"tensor {tensor.name!r} keeps its weights in another file")
         tensors = [
-            encode.write_tensor(writer, tensor, tensor.name, indices, self._buffer_for)
-            for tensor in indices
+            encode.write_tensor(writer, _stored(t, subgraph), t.name, indices, self._buffer_for)
+            for t in indices
         ]
         operators = [
             encode.write_op(
