@@ -3,7 +3,8 @@
     python benchmarks/rewrite_corpus.py FOLDER
 
 It needs the extra `runtime` and a Vulkan driver; a software one will do. It prints a Markdown row
-for each model that gets better, and one more for each further flag that helps.
+for each model that gets better and loads,
+and one more for each further flag that helps.
 """
 
 import sys
@@ -54,7 +55,8 @@ def rows(runtime: Runtime, path: Path) -> Iterator[list[str]]:
             flags = "".join(f" `--{key.replace('_', '-')}`" for key in options if key in FURTHER)
             counts = [on_the_cpu(runtime, model) for model in (before, after)]
             hazards = [str(effect.before.hazards), str(effect.after.hazards)]
-            yield [path.stem + flags, *counts, *hazards, *outputs(runtime, before, after)]
+            if counts[1].isdigit():
+                yield [path.stem + flags, *counts, *hazards, *outputs(runtime, before, after)]
 
 
 def main(folder: Path) -> None:

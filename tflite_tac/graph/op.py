@@ -35,7 +35,7 @@ class Options(Mapping[str, Any]):
     without a table has no keys, so read with `get`.
     """
 
-    __slots__ = ("_values", "has_unknown_fields", "table")
+    __slots__ = ("_hash", "_values", "has_unknown_fields", "table")
 
     def __init__(
         self, table: str, values: Mapping[str, Any], has_unknown_fields: bool = False
@@ -43,6 +43,7 @@ class Options(Mapping[str, Any]):
         self.table = table
         self.has_unknown_fields = has_unknown_fields
         self._values = values
+        self._hash: int | None = None
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -57,7 +58,9 @@ class Options(Mapping[str, Any]):
         return len(self._values)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self._values.items()))
+        if self._hash is None:
+            self._hash = hash(frozenset(self._values.items()))
+        return self._hash
 
     def __repr__(self) -> str:
         return f"{self.table}({dict(self._values)})"

@@ -24,6 +24,8 @@ def subsets(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list
     """
     if len(set(kinds)) <= 1:
         return [list(range(len(kinds)))] if kinds else []
+    if len(set(kinds)) == 2:
+        return _alternating(predecessors, kinds)
     missing = [len(before) for before in predecessors]
     successors: list[list[int]] = [[] for _ in kinds]
     ready: dict[int, list[int]] = {kind: [] for kind in kinds}
@@ -43,6 +45,20 @@ def subsets(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list
                 if not missing[successor]:
                     heappush(ready[kinds[successor]], successor)
         groups.append(group)
+    return groups
+
+
+def _alternating(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list[list[int]]:
+    """Two kinds take turns, so a node joins the first group of its kind that it can run in."""
+    groups: list[list[int]] = []
+    group_of: list[int] = []
+    for node, before in enumerate(predecessors):
+        index = max(map(group_of.__getitem__, before), default=0)
+        index += index % 2 == (kinds[node] == kinds[0])
+        if index == len(groups):
+            groups.append([])
+        groups[index].append(node)
+        group_of.append(index)
     return groups
 
 

@@ -59,7 +59,8 @@ class Costs:
     cpu_only: float
 
 
-@dataclass(frozen=True)
+# Not frozen, which would take three times as long to build, and a model may have 100,000.
+@dataclass
 class OpReport:
     index: int
     op: str

@@ -56,13 +56,13 @@ def _stores_only_ones(tensor: Tensor) -> bool:
 
 def _overhangs(op: Op, tiny: set[Tensor]) -> bool:
     source = op.input(0) if op.type in _WINDOWED else None
-    if source is None:
+    if source is None or not (window := _unpadded_window(op)):
         return False
     sizes = source.shape_signature or source.shape
     if source in tiny:
         sizes = tuple(map(abs, sizes))
-    pairs = zip(sizes[1:], _unpadded_window(op), strict=False)
-    return any(0 < size < window for size, window in pairs)
+    pairs = zip(sizes[1:], window, strict=False)
+    return any(0 < size < needed for size, needed in pairs)
 
 
 def _unpadded_window(op: Op) -> Sequence[int]:
