@@ -30,3 +30,7 @@ def test_subsets_are_the_runtimes(kind_count):
         predecessors = [rng.sample(range(n), min(n, rng.randrange(3))) for n in range(size)]
         kinds = [rng.randrange(kind_count) for _ in range(size)]
         assert subsets(predecessors, kinds) == by_sweeping(predecessors, kinds)
+
+
+def test_nodes_may_be_listed_before_their_predecessors():
+    assert subsets([[2], [], [1], [0]], [0, 0, 1, 0]) == [[1], [2], [0, 3]]

@@ -1,6 +1,7 @@
 """Group ops into runs of one kind, the way the runtime does."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
@@ -25,7 +26,9 @@ def subsets(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list
     if len(set(kinds)) <= 1:
         return [list(range(len(kinds)))] if kinds else []
     if len(set(kinds)) == 2:
-        return _alternating(predecessors, kinds)
+        # The short way fails on a node that comes before its predecessor, as `split` may list them.
+        with suppress(IndexError):
+            return _alternating(predecessors, kinds)
     missing = [len(before) for before in predecessors]
     successors: list[list[int]] = [[] for _ in kinds]
     ready: dict[int, list[int]] = {kind: [] for kind in kinds}
