@@ -8,9 +8,14 @@ import pytest
 import tflite_tac
 from tests.fixtures import litert_schema as litert
 from tests.fixtures.models import chain, dense
-from tests.rewrites.harness import rewritten
+from tests.rewrites.harness import rewritten, seeded
+from tests.rewrites.test_ways_out import CASES, drawn
 from tflite_tac.graph import Op
+from tflite_tac.hardware.target import resolve_target
+from tflite_tac.placement.forecast import forecast
 from tflite_tac.rewrites import rule as rules
+from tflite_tac.rewrites.selection import select_rules
+from tflite_tac.rewrites.sweep import sweepers_for
 from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
@@ -199,3 +204,17 @@ def test_fixing_a_placeholder_size_other_than_the_batch_is_pointed_out(shape, wa
     assert "static-shapes" in result.rules
     for remarks in (result.report.warnings, tflite_tac.inspect(model).notes):
         assert any("input 'image' at [1, " in remark for remark in remarks) == warns
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, (rule, _) in CASES.items() if rule == "dilate-convolution"]
+)
+def test_a_trial_sees_the_ops_that_it_spares(name):
+    """The rule looks back through a convolution that needs no mending itself."""
+    target = resolve_target("litert", "gpu")
+    for rng in seeded(4):
+        stock = forecast(drawn(name, rng)[0], target)
+        (sweeper,) = sweepers_for(stock, select_rules(target, (), (), allow_lossy=False))
+        first = sweeper.sweep(())
+        trial = sweeper.sweep(set(range(len(sweeper.subgraph.ops))) - first.applied.keys())
+        assert [op.type for op in trial.subgraph.ops] == [op.type for op in first.subgraph.ops]

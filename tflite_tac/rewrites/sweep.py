@@ -75,6 +75,7 @@ class Sweeper:
             else:
                 tidy = not forcing or not touched.isdisjoint(old.inputs)
                 outcome = self.mender.settle(op, force=forcing, tidy=tidy, mend=not forcing)
+            if position not in self.limits.frozen:
                 self.mender.former_producers.update(dict.fromkeys(op.outputs, op))
             if outcome.applied:
                 applied[position] = outcome.applied
