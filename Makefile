@@ -18,8 +18,9 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/mypy
 
 # Only for maintainers: all that this writes is committed.
-generate: .venv/.core
+generate: .venv/.test
 	$(FLATC) --python --gen-onefile -o tflite_tac/generated schema/runtime_metadata.fbs
+	$(BIN)/python -m scripts.make_schema_table
 	$(BIN)/python examples/make_demo_model.py
 
 $(BIN)/python:

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tflite_tac
-from tflite_tac.commands.verify import verify_in
 from tflite_tac.report.model import Standing
 from tflite_tac.runtime import Runtime, RuntimeFailure
+from tflite_tac.verification.verify import verify_in
 
 FURTHER = ["static_shapes", "allow_lossy"]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tflite_tac.files import write_file
 from tflite_tac.graph import Model, Tensor
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_chunks
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tflite_tac.graph import Activation, Model, Tensor
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 CHANNELS = 24

@@ -12,8 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 from types import NoneType
 
-from tflite_tac.gate.result import CheckResult
-from tflite_tac.report.model import Report
+from tflite_tac.gate.formats import CheckResult
+from tflite_tac.report.report import Report
 
 PATH = Path(__file__).parents[1] / "tflite_tac" / "report" / "report.schema.json"
 SCALARS = {bool: "boolean", int: "integer", float: "number", str: "string", NoneType: "null"}
@@ -52,7 +52,8 @@ def describe(kind, definitions):
 def describe_class(kind, definitions):
     hints = typing.get_type_hints(kind)
     properties = {name: describe(hint, definitions) for name, hint in hints.items()}
-    for field, after in pairwise(ast.parse(inspect.getsource(kind)).body[0].body):
+    owner = next(each for each in kind.__mro__ if inspect.get_annotations(each))
+    for field, after in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
             properties[field.target.id]["description"] = " ".join(after.value.value.split())
     return {"type": "object", "required": list(hints), "properties": properties}

@@ -10,7 +10,8 @@ import sys
 from collections import Counter
 
 from tests.gpu import cases
-from tests.gpu.differential import forecast, observe
+from tests.gpu.differential import observe
+from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.runtime import Runtime
 
 REQUIRED_AGREEMENT = 0.99
@@ -23,7 +24,7 @@ def compare(names: list[str], cpu: Runtime, gpu: Runtime) -> Counter[str]:
         if (observed := observe(case, cpu, gpu)) is None:
             counts["invalid"] += 1
             continue
-        expected = forecast(case.model)
+        expected = forecast_model(case.model)
         if not observed.same_placement(expected):
             result = "placement differs"
         elif observed.wrong is None:

@@ -1,6 +1,7 @@
 """Imports point down the list in docs/architecture.md, and each outside library has one home."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -15,21 +16,23 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"__init__"},
-    {"commands"},
     {"gate", "splitting", "calibration"},
+    {"planning"},
+    {"verification"},
     {"report"},
     {"runtime"},
     {"rewrites"},
     {"placement"},
     {"hardware"},
     {"serde"},
+    {"analysis"},
     {"graph"},
-    {"generated", "files", "settings", "limits"},
+    {"generated", "files", "settings", "limits", "process"},
     {"errors", "version"},
 ]
 HOMES = {
     "flatbuffers": {"serde", "generated"},
-    "tflite": {"serde"},
+    "tflite": set(),
     "ai_edge_litert": {"runtime"},
     "highspy": {"placement", "calibration"},
     "typer": {"cli"},
@@ -66,6 +69,25 @@ def test_imports_point_down():
             if not allowed:
                 wrong.append(f"{path.relative_to(PACKAGE)} imports {'.'.join([top, *rest])}")
     assert not wrong
+
+
+def module_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    modules = {module_of(path): path for path in FILES}
+    needs = {name: set() for name in modules}
+    for name, path in modules.items():
+        for parts in imports(path):
+            while parts and ".".join(parts) not in modules:
+                parts = parts[:-1]
+            needs[name] |= {".".join(parts)} - {"", name}
+    assert "tflite_tac.graph.op" in needs["tflite_tac.graph.model"]
+    graphlib.TopologicalSorter(needs).prepare()
 
 
 def test_only_the_command_line_prints_or_exits():

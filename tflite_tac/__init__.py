@@ -10,18 +10,18 @@ from tflite_tac.errors import ModelError, OutputError, TacError, UsageError
 from tflite_tac.version import __version__
 
 if TYPE_CHECKING:
-    from tflite_tac.commands.annotate import Annotated, annotate, run_tac
-    from tflite_tac.commands.calibrate import calibrate
-    from tflite_tac.commands.check import check
-    from tflite_tac.commands.inspect import inspect, read_metadata
-    from tflite_tac.commands.profiles import profiles
-    from tflite_tac.commands.run import SplitModel, run
-    from tflite_tac.commands.split import split
-    from tflite_tac.commands.verification import VerificationError
-    from tflite_tac.commands.verify import verify
+    from tflite_tac.calibration.calibrate import calibrate
+    from tflite_tac.gate.check import check
+    from tflite_tac.hardware.profile import profiles
     from tflite_tac.hardware.protocol import Hardware, OpView, TensorView
-    from tflite_tac.report.model import Report
+    from tflite_tac.planning.annotate import Annotated, annotate, run_tac
+    from tflite_tac.planning.inspect import inspect, read_metadata
+    from tflite_tac.report.report import Report
     from tflite_tac.serde.runtime_metadata import RuntimeMetadata
+    from tflite_tac.splitting.run import SplitModel, run
+    from tflite_tac.splitting.split import split
+    from tflite_tac.verification.result import VerificationError
+    from tflite_tac.verification.verify import verify
 
 __all__ = [
     "Annotated",
@@ -51,17 +51,17 @@ __all__ = [
 
 # Each is imported on first use, so that a command pays only for what it needs.
 _MODULES = {
-    "commands.annotate": ("Annotated", "annotate", "run_tac"),
-    "commands.calibrate": ("calibrate",),
-    "commands.check": ("check",),
-    "commands.inspect": ("inspect", "read_metadata"),
-    "commands.profiles": ("profiles",),
-    "commands.run": ("SplitModel", "run"),
-    "commands.split": ("split",),
-    "commands.verification": ("VerificationError",),
-    "commands.verify": ("verify",),
+    "planning.annotate": ("Annotated", "annotate", "run_tac"),
+    "calibration.calibrate": ("calibrate",),
+    "gate.check": ("check",),
+    "planning.inspect": ("inspect", "read_metadata"),
+    "hardware.profile": ("profiles",),
+    "splitting.run": ("SplitModel", "run"),
+    "splitting.split": ("split",),
+    "verification.result": ("VerificationError",),
+    "verification.verify": ("verify",),
     "hardware.protocol": ("Hardware", "OpView", "TensorView"),
-    "report.model": ("Report",),
+    "report.report": ("Report",),
     "serde.runtime_metadata": ("RuntimeMetadata",),
 }
 

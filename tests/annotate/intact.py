@@ -6,8 +6,8 @@ import zipfile
 
 from tests.fixtures import litert_schema as litert
 from tflite_tac.runtime import RuntimeFailure
-from tflite_tac.runtime.trial import plan_trial
 from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.calls import choose_calls
 
 
 def assert_intact(before, after):
@@ -53,7 +53,7 @@ def zip_by_absolute_offsets(data):
 def outputs_match(runtime, before, after):
     """Assert bit-identical outputs in LiteRT. False if it can't run the original."""
     try:
-        trial = plan_trial(read_model(before).model, lambda: runtime.load_cpu(before), {})
+        trial = choose_calls(read_model(before).model, lambda: runtime.load_cpu(before), {})
         expected = trial.outputs(runtime.load_cpu(before))
     except RuntimeFailure:
         return False

@@ -18,8 +18,8 @@ from tests.fixtures import litert_schema as litert
 from tests.fixtures.models import branching, dense, saved
 from tflite_tac.files import write_file
 from tflite_tac.graph import Metadata, Tensor
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde import source
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes, model_chunks
 from tflite_tac.serde.reader import read_model
 

@@ -17,12 +17,12 @@ from tests.fixtures import models
 from tests.gpu import cases
 from tests.rewrites import drawn_ops, test_long_integers, test_static_shapes, test_ways_out
 from tflite_tac.graph import NO_OPTIONS, Quantization
+from tflite_tac.graph.builtin import OP_CODES, options_for
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.rewrites.proposal import with_tensors
 from tflite_tac.serde.new_model import model_bytes
-from tflite_tac.serde.options import layout, options_for
+from tflite_tac.serde.options import layout
 from tflite_tac.serde.reader import read_model
-from tflite_tac.serde.schema import OP_CODES
 
 NUMBERS = [-(2**31), -2, -1, 0, 1, 2, 3, 4, 5, 7, 64, 1000, 2**16, 2**24, 2**31 - 1]
 FLOATS = [0.0, -1.0, 1e-40, 0.5, 3e38, float("inf"), float("nan")]

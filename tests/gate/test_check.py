@@ -14,11 +14,11 @@ from tests import corpus
 from tests.cli import tac
 from tests.reports import models
 from tflite_tac.cli import execute
-from tflite_tac.gate.budgets import Budgets
 from tflite_tac.gate.judge import judge
 from tflite_tac.gate.result import Ops
 from tflite_tac.gate.workers import in_workers
 from tflite_tac.graph import Model
+from tflite_tac.planning.budgets import Budgets
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 

@@ -22,7 +22,7 @@ class Outcome:
         return (self.loads, self.cpu_ops) == (other.loads, other.cpu_ops)
 
 
-def forecast(model):
+def forecast_model(model):
     report = tflite_tac.inspect(model_bytes(model), profile="litert").to_dict()
     ops = {(s["index"], op["index"]): op for s in report["subgraphs"] for op in s["ops"]}
     on_gpu = {place for place, op in ops.items() if op["forecast"] == "GPU"}

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.gpu import cases
-from tests.gpu.differential import forecast, observe
+from tests.gpu.differential import observe
 from tflite_tac.hardware.gpu.forms import FORMS, LLM_KERNELS
+from tflite_tac.placement.forecast import forecast_model
 
 _SAMPLE = cases.names("sample", each_op=1, graphs=24)
 _BATCHES = 8
@@ -22,7 +23,7 @@ def test_the_forecast_agrees_with_the_accelerator(batch, runtime):
     for name in _SAMPLE[batch::_BATCHES]:
         case = cases.by_name(name)
         if observed := observe(case, runtime, runtime):
-            expected = forecast(case.model)
+            expected = forecast_model(case.model)
             assert observed.same_placement(expected), (name, observed, expected)
             assert expected.wrong or not observed.wrong, f"{name}: a wrong output has no hazard"
             compared += 1

@@ -8,9 +8,10 @@ import pytest
 
 from scripts import supported_ops
 from tests.gpu import cases
-from tests.gpu.differential import Outcome, forecast, observe
+from tests.gpu.differential import Outcome, observe
 from tests.gpu.sketch import STRIDE_1, one, several
 from tflite_tac.graph import NO_OPTIONS, Model, Padding, Quantization, Tensor
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.hardware.gpu import (
     ClassicGpuSupport,
     LitertGpuSupport,
@@ -18,9 +19,9 @@ from tflite_tac.hardware.gpu import (
     highest_version,
 )
 from tflite_tac.hardware.gpu.cpu_kernels import VERSIONS
+from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.runtime import RuntimeFailure
 from tflite_tac.serde.attributes import read_attributes
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 LITERT, CLASSIC, CPU = LitertGpuSupport(), ClassicGpuSupport(), RuntimeCpuSupport()
@@ -195,7 +196,7 @@ def resizable(op, *operands, shape=(-1, 4)):
     ],
 )
 def test_a_resizable_dimension_alone_is_not_dynamic(case, loads, runtime):
-    assert forecast(case.model).loads == observe(case, runtime, runtime).loads == loads
+    assert forecast_model(case.model).loads == observe(case, runtime, runtime).loads == loads
 
 
 def any_image(padding, *, size=-1, enlarged=False):
@@ -210,12 +211,12 @@ def any_image(padding, *, size=-1, enlarged=False):
 @pytest.mark.accelerator
 def test_a_window_must_fit_the_stored_size(runtime):
     for model in (any_image(Padding.VALID), any_image(Padding.VALID, size=1)):
-        assert forecast(model) == Outcome(False, remarks="placeholder-size")
+        assert forecast_model(model) == Outcome(False, remarks="placeholder-size")
         with pytest.raises(RuntimeFailure, match="failed to prepare"):
             runtime.load_gpu(model_bytes(model))
     for model in (any_image(Padding.SAME), any_image(Padding.VALID, enlarged=True)):
         with runtime.load_gpu(model_bytes(model)) as loaded:
-            assert forecast(model) == Outcome(True, loaded.accelerator.cpu_ops, False)
+            assert forecast_model(model) == Outcome(True, loaded.accelerator.cpu_ops, False)
 
 
 @pytest.mark.accelerator
@@ -226,7 +227,7 @@ def test_an_input_that_is_also_an_output_is_lost(copied, runtime):
         return [s("RESHAPE", [x, [1, 4]]) if copied else x, s("SIN", [x])]
 
     case = several(build)
-    assert forecast(case.model).wrong == observe(case, runtime, runtime).wrong == (not copied)
+    assert forecast_model(case.model).wrong == observe(case, runtime, runtime).wrong == (not copied)
 
 
 def damaged(op, rng):

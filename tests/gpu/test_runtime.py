@@ -9,8 +9,8 @@ import pytest
 
 from tests.gpu.sketch import one
 from tflite_tac.errors import UsageError
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.runtime import Runtime, RuntimeFailure
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 X = np.array([[-1, 2]], "f4")

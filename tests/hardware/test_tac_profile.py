@@ -5,7 +5,7 @@ import pytest
 
 import tflite_tac
 from tflite_tac.graph import Op, Quantization
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 SCALE = Quantization((0.5,), (0,))

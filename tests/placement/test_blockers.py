@@ -3,7 +3,7 @@ import pytest
 import tflite_tac
 from tests import corpus
 from tests.fixtures.models import chain
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 

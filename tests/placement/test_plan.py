@@ -7,7 +7,7 @@ import tflite_tac
 from tests import corpus
 from tests.fixtures.models import DEMO, branching, chain, running_example
 from tflite_tac.graph import Op, Quantization
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 

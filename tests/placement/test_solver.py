@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import tflite_tac
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.placement import program
 from tflite_tac.placement.problem import HOST, Flow, Problem, price
 from tflite_tac.placement.solver import solve
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 

@@ -13,8 +13,8 @@ import typer
 
 import tflite_tac
 from tflite_tac.cli import make_app
-from tflite_tac.commands.options import PlanningOptions
-from tflite_tac.rewrites.selection import RULES
+from tflite_tac.planning.options import PlanningOptions
+from tflite_tac.rewrites.rule import RULES
 
 PROMISED = Path(__file__).with_name("interface.txt")
 REPORT_SCHEMA = Path(tflite_tac.__file__).parent / "report" / "report.schema.json"
@@ -48,7 +48,7 @@ def _members(owner, kind):
     fields = (
         [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     )
-    for name in sorted({*fields, *vars(kind)}):
+    for name in sorted({*fields, *dir(kind)}):
         if not name.startswith("_"):
             yield f"member {owner}.{name}"
             if inspect.isfunction(method := getattr(kind, name, None)):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tflite_tac.graph import Model
-from tflite_tac.serde.builder import GraphBuilder, signature_of
+from tflite_tac.graph.builder import GraphBuilder, signature_of
 from tflite_tac.serde.new_model import model_bytes
 
 SHAPE = (1, 64, 64, 32)

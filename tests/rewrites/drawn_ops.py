@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tflite_tac.graph import Op, Quantization
+from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.graph.builtin import options_for
 from tflite_tac.rewrites.inference.call import Call
 from tflite_tac.rewrites.inference.shapes import output_shapes
 from tflite_tac.rewrites.versions import lowest_version
-from tflite_tac.serde.builder import GraphBuilder
-from tflite_tac.serde.options import options_for
 
 SCALES = {
     "INT8": Quantization((0.05,), (3,)),

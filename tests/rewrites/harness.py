@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import tflite_tac
-from tflite_tac.commands.verify import verify_in
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.verify import verify_in
 
 
 @dataclass

@@ -5,7 +5,7 @@ import pytest
 
 from tests.rewrites.drawn_ops import COMPARISONS, drawn_model, each
 from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 
 FOLDED = {
     """RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE CONCATENATION PACK UNPACK SPLIT

@@ -8,8 +8,8 @@ import tflite_tac
 from tests import corpus
 from tests.annotate.intact import assert_extras_survive
 from tests.rewrites.harness import rewritten
-from tflite_tac.commands.verify import verify_in
 from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.verify import verify_in
 
 
 def order(standing):

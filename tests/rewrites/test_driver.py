@@ -11,12 +11,12 @@ from tests.fixtures.models import chain, dense
 from tests.rewrites.harness import rewritten, seeded
 from tests.rewrites.test_ways_out import CASES, drawn
 from tflite_tac.graph import Op
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.hardware.target import resolve_target
-from tflite_tac.placement.forecast import forecast
+from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.rewrites import rule as rules
 from tflite_tac.rewrites.selection import select_rules
 from tflite_tac.rewrites.sweep import sweepers_for
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 
@@ -213,7 +213,7 @@ def test_a_trial_sees_the_ops_that_it_spares(name):
     """The rule looks back through a convolution that needs no mending itself."""
     target = resolve_target("litert", "gpu")
     for rng in seeded(4):
-        stock = forecast(drawn(name, rng)[0], target)
+        stock = forecast_model(drawn(name, rng)[0], target)
         (sweeper,) = sweepers_for(stock, select_rules(target, (), (), allow_lossy=False))
         first = sweeper.sweep(())
         trial = sweeper.sweep(set(range(len(sweeper.subgraph.ops))) - first.applied.keys())

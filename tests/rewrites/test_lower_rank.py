@@ -5,7 +5,7 @@ import pytest
 
 from tests.rewrites.drawn_ops import SCALES, Draw, drawn_model, each
 from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu, rewritten
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 
 MOVED = "FLOAT32 INT8 INT32"
 RULES = {

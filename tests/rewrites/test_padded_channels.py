@@ -3,7 +3,7 @@ import pytest
 
 import tflite_tac
 from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu, seeded
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 CASES = [

@@ -7,7 +7,7 @@ import pytest
 
 from tests.rewrites.drawn_ops import SCALES, drawn_model
 from tests.rewrites.harness import assert_declines, assert_fires, rewritten
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 
 TYPES = ["FLOAT32", "INT8", "INT32"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 
 
 def size_of(graph, tensor, axis, picker="STRIDED_SLICE"):

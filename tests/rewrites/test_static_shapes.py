@@ -10,9 +10,9 @@ from tests.rewrites.drawn_ops import MAKERS, Draw, drawn_model
 from tests.rewrites.harness import assert_reaches_gpu, rewritten
 from tests.rewrites.test_shape_arithmetic import reshaped_to, size_of
 from tflite_tac.graph import Padding
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.rewrites.inference.propagation import contradicted, proven_shapes
 from tflite_tac.rewrites.static_shapes import with_static_shapes
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tflite_tac.graph import Quantization
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 
 LIMITS = {"INT8": (-128, 127), "UINT8": (0, 255), "INT16": (-32768, 32767)}
 

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from functools import partial
 
 import tflite_tac
-from tflite_tac.runtime.difference import difference
-from tflite_tac.runtime.interface import entry_points
-from tflite_tac.runtime.trial import plan_trial
+from tflite_tac.graph.interface import entry_points
 from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.calls import choose_calls
+from tflite_tac.verification.difference import difference
 
 
 def unlimited(folder):
@@ -63,7 +63,7 @@ def chain_error(runtime, original, folder, *, gpu=False, xnnpack=False, calls=No
     """The worst error of any output, over several steps and, on the CPU, at two sizes."""
     model = read_model(original).model
     load = partial(runtime.load_cpu, original, xnnpack=xnnpack)
-    trial = plan_trial(model, load, {}, resize=not gpu)
+    trial = choose_calls(model, load, {}, resize=not gpu)
     trial.calls = trial.calls[:calls]
     expected = trial.outputs(load())
     found = chain(runtime, folder, trial.calls, gpu=gpu, xnnpack=xnnpack)

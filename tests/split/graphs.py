@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tflite_tac.graph import Model, Op, Quantization, SparseDimension, Sparsity
-from tflite_tac.serde.builder import GraphBuilder, signature_of
-from tflite_tac.serde.options import options_for
+from tflite_tac.graph.builder import GraphBuilder, signature_of
+from tflite_tac.graph.builtin import options_for
 
 SHAPE = [2, 8]
 

@@ -15,7 +15,7 @@ from tests.fixtures.models import chain, dense, saved
 from tests.split import graphs
 from tests.split.chaining import chain_error, devices, manifest_of, op_types, split_into
 from tflite_tac.graph import Model, Op
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 from tflite_tac.splitting.components import components

@@ -11,8 +11,8 @@ from tests.cli import tac
 from tests.fixtures.models import chain
 from tests.split import graphs
 from tests.split.chaining import split_into
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.runtime import Runtime
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.splitting.stage import Stage
 

@@ -7,12 +7,12 @@ import pytest
 
 import tflite_tac
 from tests import corpus
-from tflite_tac.commands.verify import verify_in
 from tflite_tac.graph import Quantization, Tensor
-from tflite_tac.runtime.given_inputs import given_steps
-from tflite_tac.runtime.trial import plan_trial
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.verification.calls import choose_calls
+from tflite_tac.verification.given_inputs import given_steps
+from tflite_tac.verification.verify import verify_in
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def made_up(runtime):
     """All the values that input `x` is given."""
 
     def values(model, seed=0):
-        trial = plan_trial(model, partial(runtime.load_cpu, model_bytes(model)), {}, seed=seed)
+        trial = choose_calls(model, partial(runtime.load_cpu, model_bytes(model)), {}, seed=seed)
         return np.stack([call.inputs["x"] for call in trial.calls])
 
     return values

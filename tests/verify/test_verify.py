@@ -10,12 +10,12 @@ import tflite_tac
 from tests.cli import tac
 from tests.fixtures.models import chain, dense, saved
 from tests.split.graphs import accumulating
-from tflite_tac.commands import annotate
-from tflite_tac.commands.verify import verify_in
 from tflite_tac.graph import Metadata, Model, Quantization
+from tflite_tac.graph.builder import GraphBuilder, signature_of
+from tflite_tac.planning import annotate
 from tflite_tac.runtime import Runtime
-from tflite_tac.serde.builder import GraphBuilder, signature_of
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.verification.verify import verify_in
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_fault_at_another_size_is_found(verify):
 
 
 def test_the_judge_never_blames_the_inputs(verify, monkeypatch):
-    monkeypatch.setattr("tflite_tac.commands.comparison.Comparison._spread", lambda *_: 0.01)
+    monkeypatch.setattr("tflite_tac.verification.comparison.Comparison._spread", lambda *_: 0.01)
     result = verify(binary(), binary(value=2))
     assert ["steadier" in output.detail for output in result.outputs] == [False, True]
 

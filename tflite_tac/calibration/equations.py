@@ -13,7 +13,7 @@ from tflite_tac.hardware.device import CPU, Device, Transfer
 from tflite_tac.hardware.latency import LatencyCosts, Rate
 from tflite_tac.hardware.profile import Profile
 from tflite_tac.hardware.target import Target
-from tflite_tac.placement.forecast import forecast
+from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.placement.problem import price
 
 STARTUP: Rate = ("startup", "")
@@ -49,7 +49,7 @@ def sample_of(
     # amounts of the whole model, so the fit can't disagree with the reports.
     unknown = _with_vector_costs(profile.devices[device], keys)
     others = () if device == CPU else (_with_known_costs(profile.devices[CPU], len(keys)),)
-    found = forecast(model, Target(profile, (unknown, *others)))
+    found = forecast_model(model, Target(profile, (unknown, *others)))
     total = np.zeros(len(keys) + 1)
     for index in model.reachable([subgraph]):
         total += price(found.tables[index].problem, found.assignments[index]).total

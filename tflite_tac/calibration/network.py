@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflite_tac.graph import Activation, Padding, Quantization, Tensor
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.tensor import NUMPY_TYPES
-from tflite_tac.serde.builder import GraphBuilder
 
 Window = int | tuple[int, int]
 

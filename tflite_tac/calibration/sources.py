@@ -14,19 +14,17 @@ from tflite_tac.calibration.suite import Case, suite
 from tflite_tac.calibration.timings import Timing, read_timings
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.graph import Model
-from tflite_tac.hardware.device import CPU
+from tflite_tac.hardware.device import CPU, GPU
 from tflite_tac.runtime import LoadedModel, Runtime
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
-
-GPU = "GPU"
 
 _MIN_LOAD_LIMIT_S = 25.0
 _CALL_LIMIT_S = 20.0
 
 
 @dataclass(frozen=True)
-class Timed:
+class TimedModel:
     name: str
     model: Callable[[], Model]
     """Built or read when needed, so that only one is in memory at a time."""
@@ -37,7 +35,7 @@ class Timed:
 class Evidence:
     advice: str
     """What to try if these timings can't be fitted."""
-    timed: dict[str, list[Timed]] = field(default_factory=dict)
+    timed: dict[str, list[TimedModel]] = field(default_factory=dict)
     hardware: dict[str, str] = field(default_factory=dict)
     """Both are by device."""
     notes: list[str] = field(default_factory=list)
@@ -72,7 +70,9 @@ def time_suite(
             loaded, failures = load_each(loaders, max(seconds, _MIN_LOAD_LIMIT_S), report)
             times = fastest_runs_us(loaded, seconds, partial(progress, f"Timing the {device}"))
         evidence.timed[device] = [
-            Timed(case.name, case.model, times[case.name]) for case in cases if case.name in times
+            TimedModel(case.name, case.model, times[case.name])
+            for case in cases
+            if case.name in times
         ]
         if failures:
             name, reason = next(iter(failures.items()))
@@ -126,7 +126,9 @@ def read_table(
     evidence = Evidence(advice, {device: [] for device in devices or ()})
     for (device, source), same in repeats.items():
         model = source.model if isinstance(source, Case) else partial(_read, source)
-        evidence.timed.setdefault(device, []).append(Timed(source.name, model, _agreed(same, path)))
+        evidence.timed.setdefault(device, []).append(
+            TimedModel(source.name, model, _agreed(same, path))
+        )
     if not evidence.timed:
         raise UsageError(f"{path}: it holds no timings")
     evidence.hardware = dict.fromkeys(evidence.timed, hardware)

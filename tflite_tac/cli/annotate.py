@@ -43,7 +43,7 @@ def annotate(
 
 
 def _verified(model: Path, planning: dict[str, Any]) -> tflite_tac.Annotated:
-    from tflite_tac.commands.verification import VerificationError
+    from tflite_tac.verification.result import VerificationError
 
     try:
         result = tflite_tac.annotate(model, verify=True, **planning)

@@ -16,8 +16,8 @@ from tflite_tac.cli.options import (
     with_placement_options,
 )
 from tflite_tac.files import write_file
-from tflite_tac.gate.config import find_config, read_config
 from tflite_tac.gate.formats import FORMATS
+from tflite_tac.planning.config import find_config, read_config
 from tflite_tac.report.formats import checked_format
 
 _FAILED = 1

@@ -19,7 +19,7 @@ from tflite_tac.cli.options import (
 from tflite_tac.errors import OutputError
 from tflite_tac.files import write_file
 from tflite_tac.report.formats import EXPLORER, FORMATS, METRICS, checked_format
-from tflite_tac.report.model import Report
+from tflite_tac.report.report import Report
 
 
 @with_planning_options

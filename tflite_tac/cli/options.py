@@ -12,7 +12,7 @@ import typer
 
 from tflite_tac.cli import console
 from tflite_tac.errors import UsageError
-from tflite_tac.gate.config import REWRITE_KEYS, find_config, read_config
+from tflite_tac.planning.config import REWRITE_KEYS, find_config, read_config
 
 _FORMAT_OF_SUFFIX = {".json": "json", ".md": "markdown", ".html": "html", ".xml": "junit"}
 
@@ -122,7 +122,7 @@ def _apply_config(path: Path | None, arguments: dict[str, Any], takes_as_it_is: 
 
 
 def _holds_plan(model: Path) -> bool:
-    from tflite_tac.commands.stored_plan import read_stored
+    from tflite_tac.placement.stored_plan import read_stored
     from tflite_tac.serde.reader import read_model
 
     # A pipe can only be read once.

@@ -8,9 +8,9 @@ import typer
 import tflite_tac
 from tflite_tac.cli import console
 from tflite_tac.cli.verify import InputsOption, PlainFormatOption, TimeLimitOption
-from tflite_tac.commands.plain_text import is_json
-from tflite_tac.commands.run import DEFAULT_RUNS
-from tflite_tac.runtime.time_limit import TIME_LIMIT_S
+from tflite_tac.report.formats import is_json
+from tflite_tac.runtime.session import TIME_LIMIT_S
+from tflite_tac.splitting.run import DEFAULT_RUNS
 
 
 def run(

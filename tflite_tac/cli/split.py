@@ -8,7 +8,7 @@ import tflite_tac
 from tflite_tac.cli import console
 from tflite_tac.cli.options import ModelArgument, with_planning_options
 from tflite_tac.cli.verify import PlainFormatOption
-from tflite_tac.commands.plain_text import is_json
+from tflite_tac.report.formats import is_json
 
 
 @with_planning_options

@@ -7,8 +7,8 @@ import typer
 
 import tflite_tac
 from tflite_tac.cli import console
-from tflite_tac.commands.plain_text import is_json
-from tflite_tac.runtime.time_limit import TIME_LIMIT_S
+from tflite_tac.report.formats import is_json
+from tflite_tac.runtime.session import TIME_LIMIT_S
 
 PlainFormatOption = Annotated[str, typer.Option("--format", metavar="FORMAT", help="text or json.")]
 InputsOption = Annotated[

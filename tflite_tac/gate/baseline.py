@@ -12,7 +12,8 @@ from tflite_tac.errors import UsageError
 from tflite_tac.gate.inputs import MODEL_SUFFIX, files_in
 from tflite_tac.gate.matching import KnownOp, match_ops, pair
 from tflite_tac.gate.result import Ops
-from tflite_tac.report.model import FORMAT, Report
+from tflite_tac.report.model import FORMAT
+from tflite_tac.report.report import Report
 from tflite_tac.settings import read_text
 
 

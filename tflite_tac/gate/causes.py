@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from tflite_tac.gate.result import Ops
 from tflite_tac.report.findings import blocker_finding
-from tflite_tac.report.model import OpReport, Report
+from tflite_tac.report.model import OpReport
 from tflite_tac.report.reasons import held_weights, held_words
+from tflite_tac.report.report import Report
 from tflite_tac.report.wording import cost, counted, located, short, some
 
 _MAX_BLOCKERS = 3

@@ -3,14 +3,17 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from tflite_tac.errors import UsageError
 from tflite_tac.gate.judge import gpu_share
-from tflite_tac.gate.result import CheckResult, ModelCheck
+from tflite_tac.gate.result import CheckData, ModelCheck
 from tflite_tac.report import formats, markdown, markup, text
 from tflite_tac.report.findings import Finding
 from tflite_tac.report.markup import Markup, tag
-from tflite_tac.report.summary import Table
+from tflite_tac.report.model import as_plain
+from tflite_tac.report.summary import TextTable
 from tflite_tac.report.wording import cost, counted, printable, short
 
 FORMATS = (*formats.FORMATS, "junit")
@@ -21,7 +24,7 @@ _MAX_WARNINGS = 20
 _MAX_MARKDOWN_ROWS = 100
 
 
-def render(result: CheckResult, name: str) -> str:
+def render(result: CheckData, name: str) -> str:
     form = formats.checked_format(name, FORMATS)
     if form == "json":
         return json.dumps(result, default=vars)
@@ -32,19 +35,19 @@ def render(result: CheckResult, name: str) -> str:
     return {"text": _text, "markdown": _markdown, "html": _html, "junit": _junit}[form](result)
 
 
-def _tally(result: CheckResult) -> str:
+def _tally(result: CheckData) -> str:
     counts = Counter[str](model.status for model in result.models)
     words = {"passed": "passed", "failed": "failed", "error": "could not be checked"}
     parts = [f"{counts[status]:,} {word}" for status, word in words.items() if counts[status]]
     return f"{counted(len(result.models), 'model')}: {', '.join(parts)}"
 
 
-def _footnote(result: CheckResult) -> str:
+def _footnote(result: CheckData) -> str:
     phones = {m.report.reference: None for m in result.models if m.report and m.report.reference}
     return f"Costs are estimates{' for ' if phones else ''}{short(', '.join(phones), 120)}."
 
 
-def _warnings(result: CheckResult) -> list[Finding]:
+def _warnings(result: CheckData) -> list[Finding]:
     """A setting that did nothing must show where the verdict is read, not just in the log."""
     shown = [f"warning: {short(each, 300)}" for each in result.warnings[:_MAX_WARNINGS]]
     if left := len(result.warnings) - len(shown):
@@ -89,16 +92,16 @@ def _lines(model: ModelCheck) -> list[str]:
     return [line for item in _findings(model) for line in text.finding_lines(item)]
 
 
-def _text(result: CheckResult) -> str:
+def _text(result: CheckData) -> str:
     lines = [line for model in result.models for line in (_status_line(model), *_lines(model))]
     return "\n".join([*lines, "", f"{_tally(result)}. {_footnote(result)}"])
 
 
-def _worst_first(result: CheckResult) -> list[ModelCheck]:
+def _worst_first(result: CheckData) -> list[ModelCheck]:
     return sorted(result.models, key=lambda model: model.status == "passed")
 
 
-def _markdown(result: CheckResult) -> str:
+def _markdown(result: CheckData) -> str:
     def lines() -> Iterator[str]:
         models = _worst_first(result)
         rows = [[_LABELS[m.status], short(m.path, 80), *_figures(m)] for m in models]
@@ -108,7 +111,7 @@ def _markdown(result: CheckResult) -> str:
             ]
         header = ["Result", "Model", "Ops on the CPU", "GPU share", "Forecast"]
         yield from (f"### tflite-tac check of {_tally(result)}", "")
-        yield from markdown.table_lines(Table(header, "llrrr", rows))
+        yield from markdown.table_lines(TextTable(header, "llrrr", rows))
         yield from (f"<sub>{markdown.escaped(_footnote(result))}</sub>", "")
         if warnings := _warnings(result):
             yield from (*(line for item in warnings for line in markdown.finding_lines(item)), "")
@@ -121,7 +124,7 @@ def _markdown(result: CheckResult) -> str:
     return markdown.fitted(lines())
 
 
-def _html(result: CheckResult) -> str:
+def _html(result: CheckData) -> str:
     def section(model: ModelCheck) -> Markup:
         items = (markup.finding(item, linked=False) for item in _findings(model))
         parts = [tag("h2", _status_line(model)), tag("ul", *items, class_="findings")]
@@ -140,7 +143,7 @@ def _html(result: CheckResult) -> str:
     return markup.document(f"tflite-tac check of {_tally(result)}", body)
 
 
-def _junit(result: CheckResult) -> str:
+def _junit(result: CheckData) -> str:
     """One test case a model, with one failure at most: some readers show only the first."""
     from xml.etree import ElementTree as xml
 
@@ -164,3 +167,24 @@ def _junit(result: CheckResult) -> str:
         xml.SubElement(suite, "system-err").text = "\n".join(each.headline for each in warnings)
     xml.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + xml.tostring(root).decode("ascii")
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult(CheckData):
+    """The verdict on each model, and on all of them together."""
+
+    def __bool__(self) -> bool:
+        """So that `assert check(...)` can fail."""
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, as plain dicts and lists."""
+        plain: dict[str, Any] = as_plain(self)
+        return plain
+
+    def render(self, format: str = "text") -> str:
+        """The result in one of the forms of `check --format`."""
+        return render(self, format)
+
+    def __repr__(self) -> str:
+        return self.render()

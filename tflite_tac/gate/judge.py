@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from tflite_tac.errors import UsageError
 from tflite_tac.gate.baseline import Baseline, newly_on_cpu
-from tflite_tac.gate.budgets import Budgets
 from tflite_tac.gate.causes import causes, costly, described, on_cpu, ops_where
 from tflite_tac.gate.result import Failure, ModelCheck, Ops
+from tflite_tac.planning.budgets import Budgets
 from tflite_tac.report.findings import by_kind, hazard_finding
-from tflite_tac.report.model import UNITS_PER_MS, Report
+from tflite_tac.report.model import UNITS_PER_MS
+from tflite_tac.report.report import Report
 from tflite_tac.report.wording import cost, counted, number, short, some
 
 # Sums of floats differ in their last digits, and that must not tip a model over its limit.

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from tflite_tac.report.model import Report, as_plain
+from tflite_tac.report.report import Report
 
 
 @dataclass(frozen=True)
@@ -41,26 +41,8 @@ class ModelCheck:
 
 
 @dataclass(frozen=True, repr=False)
-class CheckResult:
+class CheckData:
     format: int
     passed: bool
     warnings: list[str]
     models: list[ModelCheck]
-
-    def __bool__(self) -> bool:
-        """So that `assert check(...)` can fail."""
-        return self.passed
-
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON form, as plain dicts and lists."""
-        plain: dict[str, Any] = as_plain(self)
-        return plain
-
-    def render(self, format: str = "text") -> str:
-        """The result in one of the forms of `check --format`."""
-        from tflite_tac.gate.formats import render
-
-        return render(self, format)
-
-    def __repr__(self) -> str:
-        return self.render()

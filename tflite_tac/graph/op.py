@@ -57,6 +57,15 @@ class Options(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._values)
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Options):
+            return super().__eq__(other)
+        same_table = (self.table, self.has_unknown_fields) == (
+            other.table,
+            other.has_unknown_fields,
+        )
+        return same_table and self._values == other._values
+
     def __hash__(self) -> int:
         if self._hash is None:
             self._hash = hash(frozenset(self._values.items()))

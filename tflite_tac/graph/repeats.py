@@ -25,7 +25,7 @@ def first_alike(subgraph: Subgraph) -> list[int]:
     }
     # Most ops share their Options object with others, and hashing one is slow.
     options_of = {
-        key: looks.setdefault((options.table, options.has_unknown_fields, options), len(looks))
+        key: looks.setdefault(options, len(looks))
         for key, options in {id(op.options): op.options for op in subgraph.ops}.items()
     }
     firsts: dict[Hashable, int] = {}

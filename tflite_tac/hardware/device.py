@@ -9,7 +9,7 @@ from typing import Literal
 from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.graph.facts import unknown_parts
 
-CPU = "CPU"
+CPU, GPU = "CPU", "GPU"
 
 Effect = Literal["wrong-output", "load-failure"]
 CostModel = Callable[[Op], float]

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tflite_tac.errors import UsageError, suggestion
+from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.hardware.device import CPU, Device, Transfer
 from tflite_tac.hardware.registry import COSTS, DEFAULT_PROFILE, SUPPORT
-from tflite_tac.serde.schema import OP_CODES
 from tflite_tac.settings import Section, merged, normal_key, read_toml
 
 FORMAT = 1
@@ -176,3 +176,12 @@ def _read_ops(section: Section, key: str) -> frozenset[str]:
             raise section.error(key, f"has the unknown op {text!r}{hint}")
         names.add(name)
     return frozenset(names)
+
+
+def profiles(name: str | os.PathLike[str] | None = None) -> dict[str, dict[str, Any]]:
+    """Each built-in profile's settings by name; or only those of `name`, which may be a file.
+
+    The settings are the TOML content, with all that the profile extends merged in.
+    """
+    loaded = map(load_profile, built_in_names() if name is None else [name])
+    return {profile.name: dict(profile.settings) for profile in loaded}

@@ -84,7 +84,7 @@ class Forecast:
         return sum(assignment.count(self.target.cpu) for assignment in self.assignments)
 
 
-def forecast(model: Model, target: Target) -> Forecast:
+def forecast_model(model: Model, target: Target) -> Forecast:
     """It ignores cost, pins and hazards, because the runtime does."""
     tables = cost_tables(model, target)
     devices = range(len(target.devices))

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.graph import Model, Op
+from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.hardware.target import Target
-from tflite_tac.serde.schema import OP_CODES
 
 Pins = list[dict[int, int]]
 """For each subgraph, the device of each pinned op."""

@@ -11,7 +11,9 @@ from tflite_tac.placement.forecast import Forecast, PlacedHazard
 from tflite_tac.placement.partitions import partitions
 from tflite_tac.placement.plan import Plan
 from tflite_tac.placement.problem import Assignment, Price, price
+from tflite_tac.placement.stored_plan import StoredPlan
 from tflite_tac.report import model as r
+from tflite_tac.report.report import Report
 
 
 @dataclass(frozen=True)
@@ -33,22 +35,25 @@ def build_report(
     blockers: Sequence[Blocker],
     *,
     name: str,
-    stored_plan: r.StoredPlan,
+    stored_plan: StoredPlan,
     stored: bool = False,
     warnings: Sequence[str] = (),
-) -> r.Report:
+) -> Report:
     """The parts about rewrites are left empty."""
     target, model = forecast.target, forecast.model
-    planned, stock = _priced(forecast, plan.assignments), _priced(forecast, forecast.assignments)
+    planned, predicted = (
+        _priced(forecast, plan.assignments),
+        _priced(forecast, forecast.assignments),
+    )
     costs = [
         r.Costs(
             ours.total, theirs.total, price(t.problem, [target.cpu] * len(t.subgraph.ops)).total
         )
-        for t, ours, theirs in zip(forecast.tables, planned.prices, stock.prices, strict=True)
+        for t, ours, theirs in zip(forecast.tables, planned.prices, predicted.prices, strict=True)
     ]
     entry = cache(lambda subgraph: _signature(model.reachable([subgraph]), costs))
     gap = plan.slack and plan.slack / (planned.cost or 1.0)
-    return r.Report(
+    return Report(
         format=r.FORMAT,
         model=as_text(name),
         profile=as_text(target.profile.name),
@@ -61,11 +66,11 @@ def build_report(
             planned.cost, gap == 0, gap, plan.strategy, stored, *_breakdown(forecast, planned)
         ),
         forecast=r.ForecastSummary(
-            stock.cost,
+            predicted.cost,
             forecast.loads,
             _load_reasons(forecast),
             forecast.cpu_ops,
-            *_breakdown(forecast, stock),
+            *_breakdown(forecast, predicted),
         ),
         cpu_only=r.CpuOnlySummary(sum(each.cpu_only for each in costs)),
         signatures=[
@@ -87,7 +92,7 @@ def build_report(
                 as_text(model.subgraph_names[index]),
                 costs[index],
                 planned.partitions[index],
-                stock.partitions[index],
+                predicted.partitions[index],
                 *_ends(model.subgraphs[index]),
                 _ops(forecast, index, plan.assignments[index]),
             )
@@ -139,7 +144,7 @@ def _breakdown(
 
 def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpReport]:
     table, names = forecast.tables[subgraph], forecast.target.names
-    producers, stock = table.subgraph.producers, forecast.assignments[subgraph]
+    producers, predicted = table.subgraph.producers, forecast.assignments[subgraph]
 
     @cache
     def facts(first: int) -> tuple[str, str, bool, bool]:
@@ -163,7 +168,7 @@ def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpRep
                 as_text(op.custom_code),
                 as_text(op.name),
                 names[planned[index]],
-                names[stock[index]],
+                names[predicted[index]],
                 kind,
                 costs,
                 refusals,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tflite_tac.report.model import OpReport, Report
+from tflite_tac.report.model import OpReport, ReportData
 from tflite_tac.report.reasons import Reason, op_reasons
 from tflite_tac.report.wording import short
 
@@ -18,7 +18,7 @@ _GRADIENT = [{"stop": 0, "bgColor": "#ffffff"}, {"stop": 1, "bgColor": "#0072b2"
 _MAX_REASON = 300
 
 
-def render_overlay(report: Report, metric: str) -> str:
+def render_overlay(report: ReportData, metric: str) -> str:
     others = [name for name in report.devices if name != "CPU"]
     colours = {name: _OTHER_COLOURS[i % len(_OTHER_COLOURS)] for i, name in enumerate(others)}
     colours["CPU"] = _CPU_COLOUR
@@ -47,7 +47,7 @@ def _result(metric: str, op: OpReport, reason: Reason, colours: dict[str, str]) 
     return {"value": device, "bgColor": colours[device]}
 
 
-def graph_ids(report: Report) -> Iterator[str]:
+def graph_ids(report: ReportData) -> Iterator[str]:
     """Model Explorer numbers a repeated name, and shows a byte that is no UTF-8 as U+FFFD."""
     seen: Counter[str] = Counter()
     for subgraph in report.subgraphs:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tflite_tac.report.model import BlockerReport, HazardReport, Report, RewriteReport
+from tflite_tac.report.model import BlockerReport, HazardReport, ReportData, RewriteReport
 from tflite_tac.report.reasons import held_weights, held_words
 from tflite_tac.report.wording import (
     cost,
@@ -40,14 +40,14 @@ class Findings:
     """What the list leaves out."""
 
 
-def findings(report: Report, max_blockers: int) -> list[Findings]:
+def findings(report: ReportData, max_blockers: int) -> list[Findings]:
     """Those lists that are not empty. Every kind of hazard and every rule is in them."""
     lists = [_blockers(report, max_blockers), _hazards(report), _doubts(report), _rewrites(report)]
     notes = Findings("Notes", [Finding(printable(note), [], []) for note in report.notes])
     return [each for each in (*lists, notes) if each.items]
 
 
-def _blockers(report: Report, limit: int) -> Findings:
+def _blockers(report: ReportData, limit: int) -> Findings:
     shown, left = report.blockers[:limit], report.blockers[limit:]
     rest = ""
     if left:
@@ -62,7 +62,7 @@ def _blockers(report: Report, limit: int) -> Findings:
     return Findings(title, [blocker_finding(report, blocker) for blocker in shown], rest)
 
 
-def blocker_finding(report: Report, blocker: BlockerReport) -> Finding:
+def blocker_finding(report: ReportData, blocker: BlockerReport) -> Finding:
     ops = [report.subgraphs[blocker.subgraph].ops[index] for index in blocker.ops]
     one, device = len(ops) == 1, report.devices[0]
     types = some((short(op.label) for op in ops), 3)
@@ -86,7 +86,7 @@ def blocker_finding(report: Report, blocker: BlockerReport) -> Finding:
     return Finding(headline, [*details, "; ".join(outlook)], places)
 
 
-def _hazards(report: Report) -> Findings:
+def _hazards(report: ReportData) -> Findings:
     return Findings("Hazards", [hazard_finding(report, each) for each in by_kind(report.hazards)])
 
 
@@ -99,7 +99,7 @@ def by_kind(hazards: Sequence[HazardReport]) -> list[list[HazardReport]]:
     return list(groups.values())
 
 
-def hazard_finding(report: Report, group: list[HazardReport]) -> Finding:
+def hazard_finding(report: ReportData, group: list[HazardReport]) -> Finding:
     first = group[0]
     places: list[Place] = [(hazard.subgraph, hazard.ops) for hazard in group]
     effect = f"{_EFFECTS.get(first.effect, first.effect)} on the {short(first.device)}"
@@ -113,7 +113,7 @@ def hazard_finding(report: Report, group: list[HazardReport]) -> Finding:
     return Finding(f"{short(first.kind)} at {located(report, places)}: {effect}", details, places)
 
 
-def _doubts(report: Report) -> Findings:
+def _doubts(report: ReportData) -> Findings:
     """When the model surely won't load, the reasons are among the hazards."""
     reasons = report.forecast.reasons if report.forecast.loads is None else []
     left = len(reasons) - _MAX_REASONS
@@ -124,7 +124,7 @@ def _doubts(report: Report) -> Findings:
     )
 
 
-def _rewrites(report: Report) -> Findings:
+def _rewrites(report: ReportData) -> Findings:
     groups: dict[tuple[str, bool], list[RewriteReport]] = {}
     for rewrite in report.rewrites:
         groups.setdefault((rewrite.rule, rewrite.lossy), []).append(rewrite)
@@ -139,7 +139,7 @@ def _rewrites(report: Report) -> Findings:
     return Findings(title, [Finding(headline, [], []) for headline in headlines])
 
 
-def _rewritten(report: Report, group: list[RewriteReport]) -> str:
+def _rewritten(report: ReportData, group: list[RewriteReport]) -> str:
     if len(subgraphs := {each.subgraph for each in group}) > 1:
         return f"in {len(subgraphs):,} subgraphs"
     return located(report, [(each.subgraph, each.ops) for each in group])

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from tflite_tac.errors import UsageError, suggestion
-from tflite_tac.report.model import Report
+from tflite_tac.report.model import ReportData
 from tflite_tac.settings import normal_key
 
 EXPLORER = "model-explorer"
@@ -22,7 +22,7 @@ def checked_format(name: str, known: Sequence[str] = FORMATS) -> str:
     raise UsageError(f"unknown format {name!r}{hint}")
 
 
-def render(report: Report, name: str, *, ops: bool = False) -> str:
+def render(report: ReportData, name: str, *, ops: bool = False) -> str:
     form, _, metric = checked_format(name).partition(":")
     if form == "json":
         return json.dumps(report, default=vars)
@@ -41,3 +41,11 @@ def render(report: Report, name: str, *, ops: bool = False) -> str:
     from tflite_tac.report.text import render_text
 
     return render_text(report, ops=ops)
+
+
+def is_json(format: str) -> bool:
+    """These reports have two forms. Raises UsageError for any other."""
+    name = format.strip().lower()
+    if name not in ("text", "json"):
+        raise UsageError(f"unknown format {format!r}; choose from text, json")
+    return name == "json"

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from tflite_tac.report import summary
 from tflite_tac.report.findings import Finding, findings
-from tflite_tac.report.model import Report
-from tflite_tac.report.summary import Table
+from tflite_tac.report.model import ReportData
+from tflite_tac.report.summary import TextTable
 from tflite_tac.report.wording import printable, subgraph_title
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -27,7 +27,7 @@ def escaped(text: str) -> str:
     return _MENTION.sub(r"\g<0>&#8203;", _LIST_NUMBER.sub(r"\1\\\2 ", text))
 
 
-def render_markdown(report: Report, *, ops: bool) -> str:
+def render_markdown(report: ReportData, *, ops: bool) -> str:
     """It fits a comment, unless `ops` asks for every op."""
     text = fitted(_summary(report))
     for index, table in enumerate(summary.op_tables(report, _MAX_OP_NAME) if ops else ()):
@@ -38,7 +38,7 @@ def render_markdown(report: Report, *, ops: bool) -> str:
     return text
 
 
-def _summary(report: Report) -> Iterator[str]:
+def _summary(report: ReportData) -> Iterator[str]:
     first, *others = map(escaped, summary.verdict(report))
     yield from (f"### {escaped(summary.title(report))}", "")
     yield from (" ".join([f"**{first}**", *others]), "")
@@ -60,7 +60,7 @@ def finding_lines(item: Finding) -> list[str]:
     return [f"- {escaped(item.headline)}", *(f"  - {escaped(each)}" for each in item.details)]
 
 
-def table_lines(table: Table | None) -> list[str]:
+def table_lines(table: TextTable | None) -> list[str]:
     """With the empty line that ends it."""
     if table is None:
         return []

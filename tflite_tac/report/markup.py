@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tflite_tac.report.findings import Finding
-from tflite_tac.report.summary import Table
+from tflite_tac.report.summary import TextTable
 from tflite_tac.report.wording import printable
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -55,7 +55,7 @@ def framed(page: str) -> Markup:
     return tag("iframe", srcdoc=page, sandbox="allow-scripts", title="Report", style=style)
 
 
-def table(content: Table) -> Markup:
+def table(content: TextTable) -> Markup:
     def row(kind: str, cells: list[str]) -> Markup:
         pairs = zip(cells, content.align, strict=True)
         return tag("tr", *(tag(kind, cell, class_=align) for cell, align in pairs))

@@ -1,13 +1,14 @@
-"""The Report. Its attributes mirror the JSON form key for key."""
+"""The content of a Report. Its attributes mirror the JSON form key for key."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, is_dataclass
-from typing import Any, Literal
+from typing import Any
+
+from tflite_tac.placement.stored_plan import StoredPlan
 
 FORMAT = 1
 
-StoredPlan = Literal["none", "current", "stale"]
 
 UNITS_PER_MS = {"ns": 1e6, "us": 1e3, "\N{MICRO SIGN}s": 1e3, "ms": 1.0, "s": 1e-3}
 
@@ -168,8 +169,8 @@ class RewriteEffect:
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    """Where each op should run, where it will run, and why. Costs are in `cost_unit`."""
+class ReportData:
+    """The content of a Report, which is all that the renderers need."""
 
     format: int
     model: str
@@ -208,29 +209,6 @@ class Report:
     @property
     def costs_are_times(self) -> bool:
         return self.cost_unit in UNITS_PER_MS
-
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON form, as plain dicts and lists."""
-        plain: dict[str, Any] = as_plain(self)
-        return plain
-
-    def render(self, format: str = "text", *, ops: bool = False) -> str:
-        """The report in one of the forms of `--format`. `ops` adds a line for every op."""
-        from tflite_tac.report.formats import render
-
-        return render(self, format, ops=ops)
-
-    def __str__(self) -> str:
-        return self.render()
-
-    def _repr_html_(self) -> str:
-        """A notebook shows the page, in a frame that keeps its styles and script to itself."""
-        from tflite_tac.report.markup import framed
-
-        return framed(self.render("html"))
-
-    def __repr__(self) -> str:
-        return f"<Report of {self.model or 'a model'!r}: plan {self.plan.cost:g} {self.cost_unit}>"
 
 
 def as_plain(value: Any) -> Any:

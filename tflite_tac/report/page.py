@@ -7,7 +7,7 @@ from typing import Any
 from tflite_tac.report import markup, summary
 from tflite_tac.report.findings import findings
 from tflite_tac.report.markup import Markup, tag
-from tflite_tac.report.model import ForecastSummary, OpReport, PlanSummary, Report
+from tflite_tac.report.model import ForecastSummary, OpReport, PlanSummary, ReportData
 from tflite_tac.report.reasons import op_reasons
 from tflite_tac.report.wording import cost, printable, short
 
@@ -20,7 +20,7 @@ _OVERHEAD = "transfers, start-up"
 _SCRIPTS = ("shared.js", "layout.js", "graph.js", "strip.js", "table.js", "page.js")
 
 
-def render_page(report: Report) -> str:
+def render_page(report: ReportData) -> str:
     body = [_header(report), tag("div", _totals(report), _findings(report), class_="columns")]
     if report.op_count:
         script = "\n".join(map(markup.asset, _SCRIPTS))
@@ -30,7 +30,7 @@ def render_page(report: Report) -> str:
     return markup.document(summary.title(report), [*body, tag("footer", " ".join(notes))])
 
 
-def _header(report: Report) -> Markup:
+def _header(report: ReportData) -> Markup:
     first, *others = summary.verdict(report)
     return tag(
         "header",
@@ -40,14 +40,14 @@ def _header(report: Report) -> Markup:
     )
 
 
-def _colours(report: Report) -> dict[str, str]:
+def _colours(report: ReportData) -> dict[str, str]:
     """Each device's CSS class."""
     others = [name for name in report.devices if name != "CPU"]
     colours = {name: f"d{index % _ACCELERATOR_COLOURS}" for index, name in enumerate(others)}
     return colours | {"CPU": "cpu"}
 
 
-def _bar(report: Report, parts: Mapping[str, float], longest: float) -> Markup:
+def _bar(report: ReportData, parts: Mapping[str, float], longest: float) -> Markup:
     colours = _colours(report)
     segments = (
         tag(
@@ -62,7 +62,7 @@ def _bar(report: Report, parts: Mapping[str, float], longest: float) -> Markup:
     return tag("div", *segments, class_="bar")
 
 
-def _totals(report: Report) -> Markup:
+def _totals(report: ReportData) -> Markup:
     def parts(side: ForecastSummary | PlanSummary) -> dict[str, float]:
         shares = {name: share.cost for name, share in side.by_device.items()}
         return shares | {_OVERHEAD: side.transfer_cost + side.startup_cost}
@@ -98,7 +98,7 @@ def _totals(report: Report) -> Markup:
     )
 
 
-def _findings(report: Report) -> Markup:
+def _findings(report: ReportData) -> Markup:
     # Wrong answers matter most, and a long list must not push the short ones out of sight.
     lists = findings(report, _MAX_BLOCKERS)
     lists.sort(key=lambda each: (each.title != "Hazards", len(each.items) > 2))
@@ -111,7 +111,7 @@ def _findings(report: Report) -> Markup:
     return tag("section", tag("div", *(parts or nothing), tabindex=0, class_="lists"))
 
 
-def _cost_by_type(report: Report) -> Markup:
+def _cost_by_type(report: ReportData) -> Markup:
     by_type: dict[str, list[OpReport]] = defaultdict(list)
     for subgraph in report.subgraphs:
         for op in subgraph.ops:
@@ -152,7 +152,7 @@ def _text(text: str) -> str:
     return short(text, _MAX_TEXT)
 
 
-def _data(report: Report) -> dict[str, Any]:
+def _data(report: ReportData) -> dict[str, Any]:
     """What the scripts need. An op is a list, which shared.js gives its names back."""
     number = {name: index for index, name in enumerate(report.devices)}
     colours = _colours(report)

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from tflite_tac.report.model import OpReport, Report
+from tflite_tac.report.model import OpReport, ReportData
 from tflite_tac.report.wording import counted, op_numbers
 
 
@@ -16,7 +16,7 @@ _HELD_WEIGHTS = "float16 weights stay on the CPU while any other op does"
 _NONE = Reason("", "")
 
 
-def op_reasons(report: Report) -> list[list[Reason]]:
+def op_reasons(report: ReportData) -> list[list[Reason]]:
     """By subgraph, then op. Empty for an op that gives no trouble."""
     reasons = [[_refusal(op) for op in subgraph.ops] for subgraph in report.subgraphs]
     for subgraph, op in held_weights(report):
@@ -33,7 +33,7 @@ def op_reasons(report: Report) -> list[list[Reason]]:
     return reasons
 
 
-def held_weights(report: Report) -> list[tuple[int, int]]:
+def held_weights(report: ReportData) -> list[tuple[int, int]]:
     """Subgraph and op of each accepted DEQUANTIZE that falls back, though no blocker strands it."""
     blocked = sorted({blocker.subgraph for blocker in report.blockers})
     stranded = {(each.subgraph, op) for each in report.blockers for op in each.stranded_ops}

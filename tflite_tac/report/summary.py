@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tflite_tac.report.model import DeviceShare, Report
+from tflite_tac.report.model import DeviceShare, ReportData
 from tflite_tac.report.reasons import op_reasons
 from tflite_tac.report.wording import cost, counted, number, short, some
 
@@ -13,14 +13,14 @@ _SAME = 1.005
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     header: list[str]
     align: str
     """An l or an r for each column."""
     rows: list[list[str]]
 
 
-def title(report: Report) -> str:
+def title(report: ReportData) -> str:
     parts = [counted(report.op_count, "op")]
     if len(report.subgraphs) > 1:
         parts[0] += f" in {len(report.subgraphs):,} subgraphs"
@@ -28,11 +28,11 @@ def title(report: Report) -> str:
     return f"{short(report.model, 60) or 'Model'}: {', '.join(parts)}"
 
 
-def accelerator_names(report: Report) -> str:
+def accelerator_names(report: ReportData) -> str:
     return some((short(name, 16) for name in report.accelerators), 3).replace(", ", "+")
 
 
-def verdict(report: Report) -> list[str]:
+def verdict(report: ReportData) -> list[str]:
     """A few sentences, the weightiest first."""
     forecast, names = report.forecast, accelerator_names(report)
     if forecast.loads is False:
@@ -47,8 +47,8 @@ def verdict(report: Report) -> list[str]:
     return [*sentences, "Whether the model loads depends on the app."]
 
 
-def _worth(report: Report, names: str) -> str:
-    stock, alone = report.forecast.cost, report.cpu_only.cost
+def _worth(report: ReportData, names: str) -> str:
+    forecast, alone = report.forecast.cost, report.cpu_only.cost
     if not report.op_count:
         return "The model has no ops to place."
     if not names:
@@ -58,29 +58,29 @@ def _worth(report: Report, names: str) -> str:
         return f"The {names} is of no use: a stock runtime gives it no op."
     if wrong := [h.device for h in report.hazards if h.strikes and h.effect == "wrong-output"]:
         return f"Do not use the {short(wrong[0])} on this model as it is: expect wrong output."
-    if alone > stock * _EVEN:
+    if alone > forecast * _EVEN:
         return f"The {names} is worth it."
-    if stock > alone * _EVEN:
+    if forecast > alone * _EVEN:
         return f"The {names} is not worth it: the CPU alone is {_better(report)}."
     return f"The {names} makes little difference."
 
 
-def _better(report: Report) -> str:
+def _better(report: ReportData) -> str:
     return "faster" if report.costs_are_times else "cheaper"
 
 
-def _fallback(report: Report) -> str:
+def _fallback(report: ReportData) -> str:
     count = report.forecast.cpu_ops
     if not count:
         return "No op falls back to the CPU."
     return f"{counted(count, 'op')} fall{'s' if count == 1 else ''} back to the CPU."
 
 
-def totals(report: Report) -> Table:
+def totals(report: ReportData) -> TextTable:
     names, unit, plan = accelerator_names(report), report.cost_unit, report.plan
-    stock = _against_cpu(report, report.forecast.cost)
+    remark = _against_cpu(report, report.forecast.cost)
     if report.forecast.loads is False:
-        stock = "if it loaded, which it will not"
+        remark = "if it loaded, which it will not"
     state = ["stored in the model"] if plan.stored else []
     if plan.gap is None:
         state.append("greedy" if plan.strategy == "greedy" else "not proven optimal")
@@ -90,12 +90,16 @@ def totals(report: Report) -> Table:
         state.append(f"not proven optimal: within {number(plan.gap * 100)}%")
     if plan.optimal and plan.cost > min(report.forecast.cost, report.cpu_only.cost) * _SAME:
         state[-1] += " among those that obey pins and avoid hazards"
-    return Table(
+    return TextTable(
         ["Run", "Estimate", ""],
         "lrl",
         [
             ["CPU alone", cost(report.cpu_only.cost, unit), ""],
-            [f"Stock runtime{names and f' with {names}'}", cost(report.forecast.cost, unit), stock],
+            [
+                f"Stock runtime{names and f' with {names}'}",
+                cost(report.forecast.cost, unit),
+                remark,
+            ],
             [
                 "Plan",
                 cost(plan.cost, unit),
@@ -105,7 +109,7 @@ def totals(report: Report) -> Table:
     )
 
 
-def _against_cpu(report: Report, value: float) -> str:
+def _against_cpu(report: ReportData, value: float) -> str:
     alone = report.cpu_only.cost
     if not value or not alone or max(value, alone) < _SAME * min(value, alone):
         return ""
@@ -114,7 +118,7 @@ def _against_cpu(report: Report, value: float) -> str:
     return f"{number(max(value, alone) / min(value, alone))}x {word}"
 
 
-def devices(report: Report) -> Table:
+def devices(report: ReportData) -> TextTable:
     unit, sides = report.cost_unit, (report.forecast, report.plan)
 
     def cells(share: DeviceShare) -> list[str]:
@@ -129,10 +133,10 @@ def devices(report: Report) -> Table:
         label = "Transfers, start-up" if any(s.startup_cost for s in sides) else "Transfers"
         rows.append([label, *(cell for each in overheads for cell in ("", cost(each, unit), ""))])
     header = ["Device", "Stock: ops", "cost", "partitions", "Plan: ops", "cost", "partitions"]
-    return Table(header, "lrrrrrr", rows)
+    return TextTable(header, "lrrrrrr", rows)
 
 
-def signatures(report: Report, limit: int | None) -> Table | None:
+def signatures(report: ReportData, limit: int | None) -> TextTable | None:
     """None unless there are several."""
     if len(report.signatures) < 2:
         return None
@@ -149,10 +153,10 @@ def signatures(report: Report, limit: int | None) -> Table | None:
     ]
     if left := len(report.signatures) - len(shown):
         rows.append([f"and {left:,} more", "", "", ""])
-    return Table(["Signature", "CPU alone", "Stock runtime", "Plan"], "lrrr", rows)
+    return TextTable(["Signature", "CPU alone", "Stock runtime", "Plan"], "lrrr", rows)
 
 
-def rewrite_effect(report: Report) -> Table | None:
+def rewrite_effect(report: ReportData) -> TextTable | None:
     """None unless a rewrite was made."""
     if not report.rewrite_effect or not report.rewrites:
         return None
@@ -167,10 +171,10 @@ def rewrite_effect(report: Report) -> Table | None:
         for name, side in sides.items()
     ]
     header = ["Rewriting", "loads", "hazards", "CPU ops", "all ops", "stock runtime", "plan"]
-    return Table(header, "lrrrrrr", rows)
+    return TextTable(header, "lrrrrrr", rows)
 
 
-def notes(report: Report) -> Iterator[str]:
+def notes(report: ReportData) -> Iterator[str]:
     if report.stored_plan == "stale":
         yield "The plan that was stored in the input is stale, so this one was computed anew."
     if report.reference:
@@ -183,7 +187,7 @@ def notes(report: Report) -> Iterator[str]:
     yield "Rewrites take effect on every runtime."
 
 
-def op_tables(report: Report, name_limit: int) -> Iterator[Table]:
+def op_tables(report: ReportData, name_limit: int) -> Iterator[TextTable]:
     """One for each subgraph. A dash stands for the cost on a device that refuses the op."""
     costs = [f"{short(name, 16)} {short(report.cost_unit, 12)}" for name in report.devices]
     header = ["Op", "Type", "Stock", "Plan", *costs, "Name", "Reason"]
@@ -200,4 +204,4 @@ def op_tables(report: Report, name_limit: int) -> Iterator[Table]:
             ]
             for op, reason in zip(subgraph.ops, reasons, strict=True)
         ]
-        yield Table(header, f"rlll{'r' * len(costs)}ll", rows)
+        yield TextTable(header, f"rlll{'r' * len(costs)}ll", rows)

@@ -2,12 +2,13 @@
 
 import textwrap
 import unicodedata
+from collections.abc import Sequence
 
 from tflite_tac.report import summary
 from tflite_tac.report.findings import Finding, Findings, by_kind, findings
-from tflite_tac.report.model import Report
-from tflite_tac.report.summary import Table
-from tflite_tac.report.wording import subgraph_title
+from tflite_tac.report.model import ReportData
+from tflite_tac.report.summary import TextTable
+from tflite_tac.report.wording import printable, subgraph_title
 
 _WIDTH = 100
 _MAX_BLOCKERS = 3
@@ -15,7 +16,7 @@ _MAX_SIGNATURES = 4
 _MAX_OP_NAME = 48
 
 
-def render_text(report: Report, *, ops: bool) -> str:
+def render_text(report: ReportData, *, ops: bool) -> str:
     """With `ops`, no blocker or signature is left out either."""
     blocks = [
         [summary.title(report), *wrapped(" ".join(summary.verdict(report)))],
@@ -57,7 +58,7 @@ def wrapped(text: str, indent: int = 0) -> list[str]:
     )
 
 
-def table_lines(table: Table, with_header: bool = True) -> list[str]:
+def table_lines(table: TextTable, with_header: bool = True) -> list[str]:
     rows = [table.header, *table.rows] if with_header else table.rows
     columns = []
     for cells, align in zip(zip(*rows, strict=True), table.align, strict=True):
@@ -74,3 +75,8 @@ def _width(text: str) -> int:
         return len(text)
     wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
     return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
+
+
+def plain_table(header: Sequence[str], align: str, rows: Sequence[Sequence[str]]) -> list[str]:
+    """`align` has an l or an r for each column."""
+    return table_lines(TextTable(list(header), align, [list(map(printable, row)) for row in rows]))

@@ -9,11 +9,11 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 
 from tflite_tac.graph import Op, Quantization, Tensor, constant
+from tflite_tac.graph.builtin import options_for
 from tflite_tac.limits import MAX_FOLDED_BYTES, MAX_OPS_PER_REWRITE, MAX_RANK
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.rule import Declined
 from tflite_tac.rewrites.versions import lowest_version
-from tflite_tac.serde.options import options_for
 
 Producer = Callable[[Tensor, bool], Op | None]
 """Given a tensor, and whether to look at the graph as it was before this pass."""

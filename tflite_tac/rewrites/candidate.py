@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tflite_tac.placement.forecast import Forecast, forecast
+from tflite_tac.placement.forecast import Forecast, forecast_model
 from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.plan import Plan, plan
 from tflite_tac.placement.problem import price
@@ -35,9 +35,9 @@ class Candidate:
     steps: tuple[Step, ...] = ()
 
     @staticmethod
-    def unchanged(stock: Forecast, strategy: str, pins: Pins) -> Candidate:
-        sources = [list(range(len(subgraph.ops))) for subgraph in stock.model.subgraphs]
-        return Candidate(stock, strategy, pins, sources)
+    def unchanged(forecast: Forecast, strategy: str, pins: Pins) -> Candidate:
+        sources = [list(range(len(subgraph.ops))) for subgraph in forecast.model.subgraphs]
+        return Candidate(forecast, strategy, pins, sources)
 
     def after(self, sweeps: Sequence[Swept]) -> Candidate:
         if not any(swept.applied for swept in sweeps):
@@ -51,7 +51,7 @@ class Candidate:
         ]
         return replace(
             self,
-            forecast=forecast(model, self.forecast.target),
+            forecast=forecast_model(model, self.forecast.target),
             sources=[
                 [sources[position] for position in swept.sources]
                 for sources, swept in zip(self.sources, sweeps, strict=True)
@@ -81,8 +81,8 @@ class Candidate:
     def faults(self) -> tuple[int, ...]:
         """A pin that can't be obeyed stops the whole run, so it comes before all else."""
         broken_pins = sum(map(len, self.pins)) - sum(map(len, self._obeyable_pins))
-        stock = self.forecast
-        return broken_pins, _LOAD_RANK[stock.loads], len(stock.hazards), stock.cpu_ops
+        forecast = self.forecast
+        return broken_pins, _LOAD_RANK[forecast.loads], len(forecast.hazards), forecast.cpu_ops
 
     def beats(self, other: Candidate) -> bool:
         """Strictly better: it loads, fewer hazards, fewer ops on the CPU, a cheaper plan."""

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
+from tflite_tac.graph.builtin import table_for
 from tflite_tac.graph.facts import has_side_effects, unknown_parts
 from tflite_tac.rewrites.inference.propagation import contradicted
-from tflite_tac.serde.options import table_for
 
 _RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
 # These may rightly give a fixed shape, or a scalar, from a resizable input.

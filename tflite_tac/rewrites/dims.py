@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 
 from tflite_tac.graph import Tensor
-from tflite_tac.rewrites.rule import Declined
+from tflite_tac.rewrites.declined import Declined
 
 Dims = tuple[int, ...]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tflite_tac.placement.forecast import forecast
+from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.rewrites.candidate import Candidate, Step
 from tflite_tac.rewrites.metadata import with_true_metadata
 from tflite_tac.rewrites.options import RewriteOptions
@@ -72,8 +72,8 @@ def _made_static(start: Candidate) -> Candidate | None:
         for index, (before, after) in enumerate(zip(old.subgraphs, new.subgraphs, strict=True))
         if before is not after
     ]
-    stock = forecast(new, start.forecast.target)
-    if any(placed.hazard.kind == "placeholder-size" for placed in stock.hazards):
+    forecast = forecast_model(new, start.forecast.target)
+    if any(placed.hazard.kind == "placeholder-size" for placed in forecast.hazards):
         # It can't run at the stored size, so it must stay resizable to run at all.
         return None
-    return replace(start, forecast=stock, steps=(*start.steps, *steps))
+    return replace(start, forecast=forecast, steps=(*start.steps, *steps))

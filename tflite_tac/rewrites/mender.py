@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.hardware.target import Target
 from tflite_tac.rewrites.constraints import Constraints, is_pure
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.proposal import Proposal, propose, with_tensors
-from tflite_tac.rewrites.rule import Declined, Rule
+from tflite_tac.rewrites.rule import Rule
 from tflite_tac.rewrites.selection import Selection
 
 Trouble = tuple[int, int, int]

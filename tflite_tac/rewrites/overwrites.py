@@ -12,9 +12,9 @@ from dataclasses import replace
 
 from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.rewrites.builder import Builder
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.idioms.basics import copied
 from tflite_tac.rewrites.op_families import RESHAPES
-from tflite_tac.rewrites.rule import Declined
 
 _VIEWS = RESHAPES | {"BITCAST"}
 # How many of an op's first inputs it may overwrite.

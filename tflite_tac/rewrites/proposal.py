@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.graph.facts import dequantizes_constant
 from tflite_tac.rewrites.builder import Builder, Producer
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.rule import Declined, Rule
+from tflite_tac.rewrites.rule import Rule
 
 
 @dataclass(frozen=True)

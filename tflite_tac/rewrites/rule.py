@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tflite_tac.graph import Op, Tensor
+from tflite_tac.rewrites.builder import Builder
 
-if TYPE_CHECKING:
-    from tflite_tac.rewrites.builder import Builder
-
-Propose = Callable[[Op, "Builder"], Tensor | Sequence[Tensor]]
+Propose = Callable[[Op, Builder], Tensor | Sequence[Tensor]]
 """Returns a tensor for each output of the op: new, constant, or one that is computed already."""
-
-
-class Declined(Exception):
-    """Raised by a rule, or by the builder on its behalf, with the reason why it does not fit."""
 
 
 @dataclass(frozen=True)

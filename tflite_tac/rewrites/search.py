@@ -59,12 +59,12 @@ class _Round:
     def _doubtful_groups(self) -> tuple[list[list[Site]], list[list[Site]]]:
         """The groups that leave refused ops behind, and the others that may not be needed."""
         unfinished, optional = [], []
-        stock = self.current.forecast
+        forecast = self.current.forecast
         hazardous = {(h.subgraph, op) for h in self.start.forecast.hazards for op in h.ops}
         for index, (sweeper, swept) in enumerate(zip(self.sweepers, self.sweeps, strict=True)):
-            usable = stock.usable[index][0]
+            usable = forecast.usable[index][0]
             failing = {source for source, ok in zip(swept.sources, usable, strict=True) if not ok}
-            whole = stock.target.cpu not in stock.assignments[index]
+            whole = forecast.target.cpu not in forecast.assignments[index]
             # Neighbours change together or not at all, because their glue cancels only then.
             for group in connected(self.start.forecast.tables[index].predecessors, swept.applied):
                 sites = [(index, op) for op in group]

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tflite_tac.errors import UsageError, suggestion
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.runtime.accelerator_log import (
     AcceleratorLog,
     Adapter,
@@ -22,8 +23,9 @@ from tflite_tac.runtime.accelerator_log import (
     repeats_itself,
 )
 from tflite_tac.runtime.child import Child, RuntimeFailure
-from tflite_tac.serde.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
+
+TIME_LIMIT_S = 180.0
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -48,7 +50,11 @@ class Runtime:
     installed. A crash or a hang also loses every other loaded model. Not for several threads.
     """
 
-    def __init__(self, *, time_limit_s: float = 180.0) -> None:
+    def __init__(self, *, time_limit_s: float = TIME_LIMIT_S) -> None:
+        if not (isinstance(time_limit_s, int | float) and 0 < time_limit_s <= 1e6):
+            raise UsageError(
+                f"the time limit must be above 0 and at most 1e6 s, not {time_limit_s!r}"
+            )
         self.time_limit_s = time_limit_s
         """For each load or run."""
         self._child: Child | None = None

@@ -16,7 +16,14 @@ from tflite_tac.serde.options import stored_fields
 
 def fingerprint(model: Model) -> str:
     digest = hashlib.sha256()
-    describe_options = cache(_describe_options)
+    by_values: dict[frozenset[object], str] = {}
+
+    @cache
+    def describe_options(options: Options) -> str:
+        # Format 1 gives tables with equal field names and values the description of the first,
+        # though their slots may differ, as those of the two resize ops do.
+        return by_values.setdefault(frozenset(options.items()), _describe_options(options))
+
     for subgraph in model.subgraphs:
         numbers: dict[Tensor | None, int] = {None: -1}
         lines = [_describe_tensors(subgraph.inputs, numbers)]

@@ -5,6 +5,7 @@ from itertools import islice
 
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Op, Tensor
+from tflite_tac.graph.builtin import OP_NAMES
 from tflite_tac.serde import schema
 from tflite_tac.serde.columns import Columns
 from tflite_tac.serde.encode import OpCode
@@ -17,7 +18,7 @@ def read_op_code(table: Table) -> OpCode:
     fields = schema.OperatorCode
     # Old files set only the first, and some new ones only the second.
     code = max(table.scalar(fields.deprecated_builtin_code), table.scalar(fields.builtin_code))
-    name = schema.OP_NAMES.get(code, f"BUILTIN_{code}")
+    name = OP_NAMES.get(code, f"BUILTIN_{code}")
     custom_code = table.string(fields.custom_code) if name == "CUSTOM" else ""
     return name, custom_code, table.scalar(fields.version)
 

@@ -1,22 +1,10 @@
 """The tables and enums of the .tflite format."""
 
+from tflite_tac.graph.builtin import OP_CODES, TYPE_CODES
 from tflite_tac.serde.tables import Field
-from tflite_tac.serde.tflite_package import enum_names
 
 IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
-
-
-# The additions are newer than the `tflite` package.
-OP_NAMES = enum_names("BuiltinOperator") | {209: "STABLEHLO_CASE"}
-TYPE_NAMES = enum_names("TensorType") | {
-    19: "INT2",
-    20: "UINT4",
-    21: "FLOAT8_E4M3FN",
-    22: "FLOAT8_E5M2",
-}
-OP_CODES = {name: code for code, name in OP_NAMES.items()}
-TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
 
 
 def op_code(name: str) -> int:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tflite_tac import limits
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Quantization, QuantizationDetails, SparseDimension, Sparsity, Tensor
+from tflite_tac.graph.builtin import TYPE_NAMES
 from tflite_tac.serde import schema
 from tflite_tac.serde.columns import Columns
 from tflite_tac.serde.tables import Field, Table, out_of_range
@@ -47,7 +48,7 @@ def read_tensors(
     flat = map(
         Tensor,
         tables.strings(fields.name),
-        [schema.TYPE_NAMES.get(code) or f"TYPE_{code}" for code in tables.scalars(fields.type)],
+        [TYPE_NAMES.get(code) or f"TYPE_{code}" for code in tables.scalars(fields.type)],
         shapes,
         signatures,
         quantized.by_row,

@@ -7,10 +7,10 @@ from itertools import count, pairwise
 
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Op, Subgraph, Tensor, constant
+from tflite_tac.graph.builder import signature_of
 from tflite_tac.graph.facts import has_side_effects
+from tflite_tac.graph.interface import EntryPoint
 from tflite_tac.placement.forecast import Forecast
-from tflite_tac.runtime.interface import EntryPoint
-from tflite_tac.serde.builder import signature_of
 from tflite_tac.splitting.cut import Cutter, Group
 from tflite_tac.splitting.rewire import rewired
 from tflite_tac.splitting.sizes import actual_shapes

@@ -6,12 +6,12 @@ from pathlib import Path
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
-from tflite_tac.runtime.sample_inputs import Arrays
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 from tflite_tac.splitting.folder import file_sha256
 from tflite_tac.splitting.manifest import NAME, PieceEntry
 from tflite_tac.splitting.rewire import rewired
+from tflite_tac.verification.sample_inputs import Arrays
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tflite_tac.graph import Quantization
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.hardware.gpu.cpu_kernels import VERSIONS
-from tflite_tac.serde.builder import GraphBuilder
 
 SCALE = 0.0625
 FLOAT = "FLOAT32"

@@ -6,8 +6,8 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from tests.gpu.cases.draw import FLOAT, Unfit, maker
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.hardware.gpu.forms import CUSTOM_NORMS, ROTARY_EMBEDDINGS
-from tflite_tac.serde.builder import GraphBuilder
 
 _SAME = 1
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.gpu.cases.draw import ANY_TYPE, FLOAT, SOME_RANK, Unfit, maker
 from tflite_tac.graph import SparseDimension, Sparsity, Tensor
-from tflite_tac.serde.builder import GraphBuilder
+from tflite_tac.graph.builder import GraphBuilder
 
 
 @maker("L2_NORMALIZATION LOG_SOFTMAX ZEROS_LIKE", FLOAT, SOME_RANK[:-1])

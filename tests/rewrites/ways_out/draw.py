@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tflite_tac.graph import Quantization
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.tensor import NUMPY_TYPES
-from tflite_tac.serde.builder import GraphBuilder
 
 CASES = {}
 """By name: the rule, and a function from a Draw to the model's outputs."""

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from tflite_tac.graph import Activation, Op, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, operands, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import Dims, dims, fixed, with_size
 from tflite_tac.rewrites.idioms.weights import at_rank, rearranged, stored
 from tflite_tac.rewrites.op_families import CLAMPS
-from tflite_tac.rewrites.rule import Declined
 
 # A constant that the file did not hold in any form is not worth more than this.
 MAX_MADE_UP_BYTES = 16 * 2**20

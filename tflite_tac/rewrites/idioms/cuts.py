@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import Dims, dims, fixed
 from tflite_tac.rewrites.idioms.grouping import around
 from tflite_tac.rewrites.idioms.weights import reshaped
 from tflite_tac.rewrites.inference.indexing import index_of
-from tflite_tac.rewrites.rule import Declined
 
 
 @dataclass(frozen=True)

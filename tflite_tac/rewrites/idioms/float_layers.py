@@ -11,10 +11,10 @@ import numpy as np
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms.pointwise import as_kernel, pointwise_conv
 from tflite_tac.rewrites.idioms.weights import at_rank, quantized_at_rank_4
-from tflite_tac.rewrites.rule import Declined
 
 LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import Dims, dims, merged
 from tflite_tac.rewrites.idioms.weights import reshaped
-from tflite_tac.rewrites.rule import Declined
 
 LOW_RANK = 4
 

@@ -2,9 +2,9 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, grown
 from tflite_tac.rewrites.idioms.cuts import Cut, sliced
-from tflite_tac.rewrites.rule import Declined
 
 Margins = list[tuple[int, int]]
 """Amounts before and after each axis."""

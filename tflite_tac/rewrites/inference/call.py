@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from tflite_tac.graph import Op
 from tflite_tac.limits import MAX_OPS_PER_REWRITE
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import normal_axis
 from tflite_tac.rewrites.inference.indexing import Index, index_of
-from tflite_tac.rewrites.rule import Declined
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tflite_tac.graph import Op
-from tflite_tac.rewrites.rule import Declined
+from tflite_tac.rewrites.declined import Declined
 
 Index = tuple[slice | int | None, ...]
 """A slice or an int for each axis of the input, with a None wherever an axis is added."""

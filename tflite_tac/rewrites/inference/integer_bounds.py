@@ -8,9 +8,9 @@ import numpy as np
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.op_families import MOVERS, moved
-from tflite_tac.rewrites.rule import Declined
 
 Bounds = tuple[int, int]
 """The least value and the greatest."""

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tflite_tac.graph import Padding
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.inference.call import Call, Shape, registrar
-from tflite_tac.rewrites.rule import Declined
 
 LAYER_SHAPES: dict[str, Callable[[Call], Shape | list[Shape]]] = {}
 _shape_of = registrar(LAYER_SHAPES)

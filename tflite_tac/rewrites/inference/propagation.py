@@ -11,12 +11,12 @@ from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.facts import unknown_parts
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.limits import MAX_SUBGRAPH_NESTING
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.inference.call import Array, Call, Shape
 from tflite_tac.rewrites.inference.shapes import SHAPES, output_shapes
 from tflite_tac.rewrites.inference.values import FOLDABLE, output_values
 from tflite_tac.rewrites.op_families import family
-from tflite_tac.rewrites.rule import Declined
 
 Shapes = dict[Tensor, Shape]
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from tflite_tac.graph import Activation, Op, Quantization, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, check_size, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.op_families import CLAMPS, MOVERS, moved
-from tflite_tac.rewrites.rule import Declined
 
 Range = tuple[float, float]
 

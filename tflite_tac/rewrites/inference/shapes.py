@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from tflite_tac.limits import MAX_RANK, MAX_TENSOR_ELEMENTS
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import normal_axis
 from tflite_tac.rewrites.inference.call import Call, Shape, registrar
 from tflite_tac.rewrites.inference.indexing import indexed_shape
 from tflite_tac.rewrites.inference.layer_shapes import LAYER_SHAPES, exactly
 from tflite_tac.rewrites.op_families import BROADCASTING, PADS, REDUCTIONS, SLICES, UNARY, family
-from tflite_tac.rewrites.rule import Declined
 
 SHAPES = dict(LAYER_SHAPES)
 _shape_of = registrar(SHAPES)

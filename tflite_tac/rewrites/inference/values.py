@@ -9,9 +9,9 @@ import numpy as np
 
 from tflite_tac.graph import Activation, Op
 from tflite_tac.graph.tensor import NUMPY_TYPES
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.inference.call import Array, Call, Shape, registrar
 from tflite_tac.rewrites.op_families import CLAMPS, RESHAPES, SLICES, UNARY, moved
-from tflite_tac.rewrites.rule import Declined
 
 Kernel = Callable[[Call, list[Shape]], Array | list[Array]]
 

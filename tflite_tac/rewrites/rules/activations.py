@@ -2,10 +2,11 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, normal_axis
 from tflite_tac.rewrites.idioms.basics import activated, again, broadcast, filled, float_input
 from tflite_tac.rewrites.idioms.weights import at_rank, reshaped, stored
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 # The least norm by which the CPU's kernel divides.
 _LEAST_NORM = 1e-6

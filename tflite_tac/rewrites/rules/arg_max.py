@@ -4,9 +4,10 @@ import numpy as np
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, grown, merged, normal_axis
 from tflite_tac.rewrites.idioms.basics import again, filled, lowest_value, take
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("arg-min-to-arg-max", "ARG_MIN")

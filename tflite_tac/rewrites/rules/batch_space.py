@@ -2,11 +2,12 @@
 
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import Dims, dims, fixed, merged
 from tflite_tac.rewrites.idioms.basics import again
 from tflite_tac.rewrites.idioms.margins import Margins, cropped, halves, padded
 from tflite_tac.rewrites.op_families import RESHAPES
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("dilate-convolution", "BATCH_TO_SPACE_ND")

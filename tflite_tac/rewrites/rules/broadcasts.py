@@ -5,11 +5,12 @@ The GPU takes the first axis of any tensor for its batch, so only operands of ra
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, with_size
 from tflite_tac.rewrites.idioms.basics import again, broadcast
 from tflite_tac.rewrites.idioms.weights import at_rank, reshaped, stored
 from tflite_tac.rewrites.op_families import BINARY, REDUCTIONS, UNARY
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("broadcast-to-tile", "BROADCAST_TO")

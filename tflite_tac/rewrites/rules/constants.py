@@ -2,6 +2,7 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.idioms.basics import MAX_MADE_UP_BYTES
 from tflite_tac.rewrites.idioms.weights import stored
 from tflite_tac.rewrites.inference.call import Call
@@ -9,7 +10,7 @@ from tflite_tac.rewrites.inference.propagation import stored_shape, stored_value
 from tflite_tac.rewrites.inference.shapes import output_shapes
 from tflite_tac.rewrites.inference.values import COPIERS, FOLDABLE, output_values
 from tflite_tac.rewrites.op_families import moved
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 _SHAPE_READERS = {"SHAPE", "RANK", "ZEROS_LIKE"}
 

@@ -4,11 +4,12 @@ import numpy as np
 
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, with_size
 from tflite_tac.rewrites.idioms.basics import activated, again, filled, positions, take
 from tflite_tac.rewrites.idioms.cuts import Cut, sliced, sliced_along
 from tflite_tac.rewrites.idioms.weights import stored
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("slice-pointwise-stride", "CONV_2D")

@@ -2,8 +2,9 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("squared-difference-to-mul", "SQUARED_DIFFERENCE")

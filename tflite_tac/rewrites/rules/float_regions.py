@@ -7,7 +7,9 @@ meet, so that only a region's edges keep them.
 from dataclasses import replace
 
 from tflite_tac.graph import Op, Tensor
+from tflite_tac.graph.builtin import options_for
 from tflite_tac.rewrites.builder import Builder, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms.float_layers import LAYERS, layer_in_float
 from tflite_tac.rewrites.inference.real_values import (
@@ -19,8 +21,7 @@ from tflite_tac.rewrites.inference.real_values import (
     stored_range,
 )
 from tflite_tac.rewrites.op_families import MOVERS, family, moved, with_moved
-from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.serde.options import options_for
+from tflite_tac.rewrites.rule import rule
 
 _QUANTIZED = ("INT8", "UINT8", "INT16")
 # Ops whose quantized kernel approximates the float one. Recurrent ops hold quantized state.

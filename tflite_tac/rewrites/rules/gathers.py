@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, merged, normal_axis, with_size
 from tflite_tac.rewrites.idioms.basics import again, cast, filled, positions, take
 from tflite_tac.rewrites.idioms.weights import reshaped
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("flatten-gather", "GATHER")

@@ -2,10 +2,11 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands, present
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms.basics import cast
 from tflite_tac.rewrites.op_families import COMPARISONS, MOVERS, family
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 _NARROW = ("BOOL", "INT8", "UINT8", "INT16", "UINT16")
 _MOVERS = family("CONCATENATION PACK GATHER TILE STRIDED_SLICE SELECT SELECT_V2")

@@ -4,11 +4,12 @@ from itertools import accumulate, pairwise
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, normal_axis, with_size
 from tflite_tac.rewrites.idioms.basics import again
 from tflite_tac.rewrites.idioms.cuts import sliced_along
 from tflite_tac.rewrites.idioms.weights import at_rank
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 _MAX_SLICE_RANK = 5
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from tflite_tac.graph import Op, Padding, Quantization, Tensor
+from tflite_tac.graph.builtin import TYPE_CODES
 from tflite_tac.rewrites.builder import Builder, check_size, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, normal_axis
 from tflite_tac.rewrites.idioms.pointwise import as_kernel, pointwise_conv
-from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.serde.schema import TYPE_CODES
+from tflite_tac.rewrites.rule import rule
 
 _BIAS_TYPES = {"FLOAT32": "FLOAT32", "UINT8": "INT32", "INT8": "INT32", "INT16": "INT64"}
 

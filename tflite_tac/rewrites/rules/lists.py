@@ -2,10 +2,11 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed
 from tflite_tac.rewrites.idioms.basics import filled
 from tflite_tac.rewrites.op_families import RESHAPES
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 _UPDATED_TYPES = ("FLOAT32", "INT8", "INT32", "INT64", "BOOL")
 

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from tflite_tac.graph import Op, Tensor
+from tflite_tac.graph.builtin import TYPE_CODES
 from tflite_tac.rewrites.builder import Builder, operands, present, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms.basics import cast
 from tflite_tac.rewrites.inference.integer_bounds import IntegerBounds, fits, type_bounds
 from tflite_tac.rewrites.op_families import COMPARISONS, MOVERS, family, moved, with_moved
-from tflite_tac.rewrites.rule import Declined, rule
-from tflite_tac.serde.schema import TYPE_CODES
+from tflite_tac.rewrites.rule import rule
 
 _TYPE_OPTIONS = ("output_type", "out_type")
 _ELEMENTWISE = COMPARISONS | family("ADD SUB MUL NEG MAXIMUM MINIMUM FLOOR_MOD RANGE")

@@ -4,10 +4,11 @@ import numpy as np
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, merged
 from tflite_tac.rewrites.idioms.basics import activated, again, broadcast, filled, float_input
 from tflite_tac.rewrites.idioms.weights import reshaped, stored, transposed
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("flatten-before-fully-connected", "FULLY_CONNECTED")

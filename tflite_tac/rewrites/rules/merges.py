@@ -2,10 +2,11 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands, present, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, normal_axis
 from tflite_tac.rewrites.idioms.basics import activated, again
 from tflite_tac.rewrites.idioms.weights import rearranged, stored
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("prevent-layer-merge", "ADD MUL PAD PADV2", mends="merged-output merged-padding")

@@ -2,7 +2,8 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.declined import Declined
+from tflite_tac.rewrites.rule import rule
 from tflite_tac.rewrites.versions import lowest_version
 
 

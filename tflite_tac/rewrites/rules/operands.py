@@ -2,12 +2,13 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, check_size, operands, present, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.idioms.basics import again, copied, filled
 from tflite_tac.rewrites.idioms.cuts import sliced_along
 from tflite_tac.rewrites.idioms.weights import quantized_at_rank_4, reshaped, stored
 from tflite_tac.rewrites.op_families import BINARY, family
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 _IDEMPOTENT = ("MAXIMUM", "MINIMUM", "LOGICAL_AND", "LOGICAL_OR")
 _SELECTS = "SELECT SELECT_V2"

@@ -4,9 +4,10 @@ import numpy as np
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, operands, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, merged
 from tflite_tac.rewrites.idioms.weights import stored
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("compute-flattened", "LOG RSQRT DIV", mends="infinite-channels")

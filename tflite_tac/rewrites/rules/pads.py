@@ -4,12 +4,13 @@ import numpy as np
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands, values_of
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, grown, with_size
 from tflite_tac.rewrites.idioms.basics import again, filled, positions, take
 from tflite_tac.rewrites.idioms.margins import margins_of
 from tflite_tac.rewrites.idioms.weights import at_rank
 from tflite_tac.rewrites.op_families import PADS
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("drop-empty-pad", PADS, tidy=True)

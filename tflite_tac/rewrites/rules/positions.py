@@ -2,12 +2,13 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, merged, normal_axis, with_size
 from tflite_tac.rewrites.idioms.basics import again, filled, positions
 from tflite_tac.rewrites.idioms.cuts import reversed_along, sliced_along
 from tflite_tac.rewrites.idioms.margins import padded
 from tflite_tac.rewrites.idioms.weights import at_rank
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("plain-cumsum", "CUMSUM")

@@ -2,6 +2,7 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, merged, normal_axis, with_size
 from tflite_tac.rewrites.idioms.basics import again
 from tflite_tac.rewrites.idioms.grouping import (
@@ -13,7 +14,7 @@ from tflite_tac.rewrites.idioms.grouping import (
 )
 from tflite_tac.rewrites.idioms.weights import transposed
 from tflite_tac.rewrites.op_families import REDUCTIONS
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("lower-rank-softmax", "SOFTMAX LOG_SOFTMAX")

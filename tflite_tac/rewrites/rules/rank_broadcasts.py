@@ -6,6 +6,7 @@ from dataclasses import replace
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.graph.facts import dequantizes_constant
 from tflite_tac.rewrites.builder import Builder, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import Dims, dims, merged, with_size
 from tflite_tac.rewrites.idioms.grouping import (
     LOW_RANK,
@@ -16,7 +17,7 @@ from tflite_tac.rewrites.idioms.grouping import (
 )
 from tflite_tac.rewrites.idioms.weights import reshaped
 from tflite_tac.rewrites.op_families import BROADCASTING, UNARY
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 _TILED_TYPES = {"FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL"}
 

@@ -6,13 +6,14 @@ from numpy.typing import ArrayLike
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import Dims, dims, fixed, grown, normal_axis
 from tflite_tac.rewrites.idioms.basics import again
 from tflite_tac.rewrites.idioms.cuts import Cut, cuts_of, forwards, reversed_along, sliced
 from tflite_tac.rewrites.idioms.grouping import around, require_high_rank, steps
 from tflite_tac.rewrites.idioms.margins import margins_of
 from tflite_tac.rewrites.op_families import PADS
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 Step = Callable[[Tensor, list[int | None], Dims], Tensor]
 """Given a low-rank view, the old axis that each of its axes must work on, and the new shape."""

@@ -2,9 +2,10 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import Dims, dims, merged, normal_axis
 from tflite_tac.rewrites.idioms.grouping import LOW_RANK
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("squeeze-to-reshape", "SQUEEZE")

@@ -8,13 +8,14 @@ import numpy as np
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.limits import MAX_RANK
 from tflite_tac.rewrites.builder import Builder, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, merged
 from tflite_tac.rewrites.inference.call import Array, Call
 from tflite_tac.rewrites.inference.propagation import stored_shape, stored_values
 from tflite_tac.rewrites.inference.shapes import output_shapes
 from tflite_tac.rewrites.inference.values import output_values
 from tflite_tac.rewrites.op_families import UNARY, family, moved
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 _MAX_LOOKS = 64
 _PICKS = family("STRIDED_SLICE SLICE GATHER")

@@ -2,10 +2,11 @@
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, with_size
 from tflite_tac.rewrites.idioms.basics import cast, positions
 from tflite_tac.rewrites.idioms.cuts import Cut, cuts_of, forwards, sliced
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("drop-whole-slice", "SLICE STRIDED_SLICE", tidy=True)

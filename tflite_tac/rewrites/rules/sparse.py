@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from tflite_tac.graph import Op, SparseDimension, Sparsity, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, check_size, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.idioms.basics import again
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("fold-densify", "DENSIFY")

@@ -4,9 +4,10 @@ import numpy as np
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, merged
 from tflite_tac.rewrites.idioms.cuts import sliced_along
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 # The weights grow with the square of the length: 16 MiB here.
 _MAX_LENGTH = 2048

@@ -6,10 +6,11 @@ from itertools import combinations, pairwise, permutations
 
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, ints_of, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, merged, normal_axis
 from tflite_tac.rewrites.idioms.basics import again
 from tflite_tac.rewrites.idioms.grouping import LOW_RANK, require_high_rank
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 Order = tuple[int, ...]
 

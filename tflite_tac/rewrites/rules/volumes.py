@@ -2,12 +2,13 @@
 
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, operands
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, merged, with_size
 from tflite_tac.rewrites.idioms.basics import filled
 from tflite_tac.rewrites.idioms.cuts import sliced_along
 from tflite_tac.rewrites.idioms.margins import halves, padded
 from tflite_tac.rewrites.idioms.weights import reshaped, transposed
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 _SHARED_OPTIONS = (
     *("padding", "fused_activation_function"),

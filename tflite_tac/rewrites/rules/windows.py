@@ -2,9 +2,10 @@
 
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder
+from tflite_tac.rewrites.declined import Declined
 from tflite_tac.rewrites.dims import dims, fixed, merged
 from tflite_tac.rewrites.idioms.basics import activated, filled, float_input
-from tflite_tac.rewrites.rule import Declined, rule
+from tflite_tac.rewrites.rule import rule
 
 
 @rule("expand-l2-pool", "L2_POOL_2D")

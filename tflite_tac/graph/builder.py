@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from tflite_tac.graph import Model, Op, Quantization, Signature, Subgraph, Tensor, constant
-from tflite_tac.serde.options import options_for
+from tflite_tac.graph.builtin import options_for
 
 
 class GraphBuilder:

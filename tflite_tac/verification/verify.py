@@ -5,20 +5,18 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from tflite_tac.commands.comparison import Comparison, loadable, was_given
-from tflite_tac.commands.verification import (
-    Verification,
-    VerificationError,
-)
 from tflite_tac.errors import UsageError
 from tflite_tac.files import Chunk, write_file
+from tflite_tac.graph.interface import entry_points
 from tflite_tac.runtime import Runtime
-from tflite_tac.runtime.given_inputs import Inputs, given_steps
-from tflite_tac.runtime.interface import entry_points, interface_changes
-from tflite_tac.runtime.time_limit import TIME_LIMIT_S, limited_runtime
-from tflite_tac.runtime.trial import plan_trial
+from tflite_tac.runtime.session import TIME_LIMIT_S
 from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput
+from tflite_tac.verification.calls import choose_calls
+from tflite_tac.verification.comparison import Comparison, loadable, was_given
+from tflite_tac.verification.given_inputs import Inputs, given_steps
+from tflite_tac.verification.interface import interface_changes
+from tflite_tac.verification.result import Verification, VerificationError
 
 
 def verify(
@@ -37,7 +35,7 @@ def verify(
     call. A model that can't run fails. Raises ModelError for a file that is no model, and
     UsageError for a wrong option or when LiteRT is not installed.
     """
-    with limited_runtime(time_limit) as runtime:
+    with Runtime(time_limit_s=time_limit) as runtime:
         return verify_in(
             runtime, original, other, gpu=gpu, inputs=inputs, tolerance=tolerance, seed=seed
         )
@@ -77,7 +75,7 @@ def verify_in(
     if changes := list(interface_changes(before, after, may_fix_shapes=is_static)):
         return Verification(problems=tuple(f"the interface changed: {c}" for c in changes))
     resize = any(t.is_resizable for e in entry_points(after).values() for t in e.inputs.values())
-    check.run_original(partial(plan_trial, before, given=given, seed=seed, resize=resize))
+    check.run_original(partial(choose_calls, before, given=given, seed=seed, resize=resize))
     if check.expected:
         check.compare_on_cpu()
         check.weigh_evidence()

@@ -6,18 +6,16 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from tflite_tac.errors import ModelError, UsageError, suggestion
-from tflite_tac.hardware.device import CPU
+from tflite_tac.hardware.device import CPU, GPU
 from tflite_tac.runtime import Runtime
-from tflite_tac.runtime.given_inputs import checked
-from tflite_tac.runtime.sample_inputs import Arrays
 from tflite_tac.serde.source import PathLike
 from tflite_tac.splitting.manifest import NAME, SignatureEntry, read_manifest
 from tflite_tac.splitting.stage import Stage, read_piece
+from tflite_tac.verification.given_inputs import checked
+from tflite_tac.verification.sample_inputs import Arrays
 
-GPU = "GPU"
 
-
-class Pipeline:
+class LoadedChain:
     def __init__(self, runtime: Runtime, folder: PathLike, cpu_only: bool) -> None:
         path = _folder(folder)
         self.runtime = runtime

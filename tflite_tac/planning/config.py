@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tflite_tac.errors import UsageError, suggestion
-from tflite_tac.gate.budgets import BUDGET_KEYS, budgets_from
+from tflite_tac.planning.budgets import BUDGET_KEYS, budgets_from
 from tflite_tac.settings import Section, normal_key, read_text, read_toml
 
 PYPROJECT = "pyproject.toml"

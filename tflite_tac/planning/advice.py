@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tflite_tac.placement.problem import price
-from tflite_tac.report.model import Report, RewriteEffect, RewriteReport, Standing
+from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
+from tflite_tac.report.report import Report
 from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.driver import rewrite
 from tflite_tac.rewrites.options import RewriteOptions
@@ -79,13 +80,13 @@ def _change(before: Candidate, after: Candidate) -> str:
 
 
 def _standing(candidate: Candidate) -> Standing:
-    stock = candidate.forecast
-    pairs = zip(stock.tables, stock.assignments, strict=True)
+    forecast = candidate.forecast
+    pairs = zip(forecast.tables, forecast.assignments, strict=True)
     return Standing(
-        stock.loads,
-        len(stock.hazards),
-        stock.cpu_ops,
+        forecast.loads,
+        len(forecast.hazards),
+        forecast.cpu_ops,
         candidate.plan_cost,
         sum(price(table.problem, assignment).total for table, assignment in pairs),
-        sum(map(len, stock.assignments)),
+        sum(map(len, forecast.assignments)),
     )

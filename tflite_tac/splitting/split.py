@@ -6,17 +6,17 @@ from contextlib import suppress
 from itertools import combinations
 from typing import Unpack
 
-from tflite_tac.commands.options import PlanningOptions, given, planning_from
-from tflite_tac.commands.plain_text import table
-from tflite_tac.commands.planned import plan_file
-from tflite_tac.commands.stored_plan import read_stored
 from tflite_tac.errors import ModelError
 from tflite_tac.files import Chunk
+from tflite_tac.graph.interface import EntryPoint, entry_points
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.placement.plan import Plan
 from tflite_tac.placement.problem import price
+from tflite_tac.placement.stored_plan import read_stored
+from tflite_tac.planning.options import PlanningOptions, given, planning_from
+from tflite_tac.planning.pipeline import plan_file
+from tflite_tac.report.text import plain_table
 from tflite_tac.report.wording import cost, counted, op_numbers, printable
-from tflite_tac.runtime.interface import EntryPoint, entry_points
 from tflite_tac.serde.appended_zip import find_zip
 from tflite_tac.serde.new_model import model_chunks
 from tflite_tac.serde.reader import ModelFile, blaming, read_model
@@ -59,7 +59,7 @@ class Split:
             (p.file, p.device, f"{p.ops:,}", f"{self._size(p):,}", cost(p.estimate, unit))
             for p in signature.pieces
         ]
-        yield from table(("piece", "device", "ops", "bytes", "estimate"), "llrrr", rows)
+        yield from plain_table(("piece", "device", "ops", "bytes", "estimate"), "llrrr", rows)
         yield ""
         totals = {
             "split, with a start-up for each piece": estimates.split,
@@ -68,7 +68,9 @@ class Split:
             "unsplit, on the CPU alone": estimates.cpu_only,
         }
         lines = [(name, cost(value, unit)) for name, value in totals.items()]
-        yield from table((f"profile {printable(self.manifest.profile)}", "estimate"), "lr", lines)
+        yield from plain_table(
+            (f"profile {printable(self.manifest.profile)}", "estimate"), "lr", lines
+        )
         if len(signature.pieces) > 1 and estimates.split > min(
             estimates.forecast, estimates.cpu_only
         ):
@@ -84,16 +86,16 @@ def split(model: ModelInput, **options: Unpack[PlanningOptions]) -> Split:
     Raises ModelError, with the reason, for a model that can't be cut safely.
     """
     file = read_model(model)
-    stock, plan, warnings = _plan(file, options)
+    forecast, plan, warnings = _plan(file, options)
     files: Files = {}
     with blaming(f"{file.source.name}: cannot split it"):
-        chains = _chains(stock, plan)
+        chains = _chains(forecast, plan)
         width = len(str(sum(len(chain.pieces) for chain in chains) - 1))
-        signatures = tuple(_signature(chain, stock, plan, files, width) for chain in chains)
-    warnings += [warning for chain in chains for warning in _departures(chain, stock, plan)]
+        signatures = tuple(_signature(chain, forecast, plan, files, width) for chain in chains)
+    warnings += [warning for chain in chains for warning in _departures(chain, forecast, plan)]
     if _has_attachments(file):
         warnings.append("the pieces lack the model's TFLITE_METADATA and packed files")
-    profile, devices = stock.target.profile, tuple(stock.target.names)
+    profile, devices = forecast.target.profile, tuple(forecast.target.names)
     manifest = m.Manifest(profile.name, profile.cost_unit, devices, signatures)
     return Split(manifest, files, warnings, file.source)
 
@@ -109,15 +111,15 @@ def _plan(file: ModelFile, options: PlanningOptions) -> tuple[Forecast, Plan, li
     return planned.forecast, planned.plan, warnings
 
 
-def _chains(stock: Forecast, plan: Plan) -> list[Chain]:
-    model, state = stock.model, State(stock.model)
+def _chains(forecast: Forecast, plan: Plan) -> list[Chain]:
+    model, state = forecast.model, State(forecast.model)
     for op in (op for subgraph in model.subgraphs for op in subgraph.ops):
         if op.custom_code in _PRECOMPILED:
             raise ModelError(f"it is precompiled for an NPU ({op.custom_code}); split its source")
     chains = []
     for key, entry in entry_points(model).items():
         with blaming(f"signature {key!r}" if key else "subgraph 0"):
-            chains.append(cut_chain(stock, plan.assignments[entry.subgraph], entry, state))
+            chains.append(cut_chain(forecast, plan.assignments[entry.subgraph], entry, state))
     for first, second in combinations([chain for chain in chains if chain.state], 2):
         if shared := first.state & second.state & (first.written | second.written):
             raise ModelError(
@@ -128,12 +130,12 @@ def _chains(stock: Forecast, plan: Plan) -> list[Chain]:
 
 
 def _signature(
-    chain: Chain, stock: Forecast, plan: Plan, files: Files, width: int
+    chain: Chain, forecast: Forecast, plan: Plan, files: Files, width: int
 ) -> m.SignatureEntry:
     """Adds the pieces to `files`."""
     pieces = []
     for piece in chain.pieces:
-        group, device = piece.group, stock.target.names[piece.group.device]
+        group, device = piece.group, forecast.target.names[piece.group.device]
         label = "".join(c for c in device.lower() if c.isascii() and c.isalnum())[:32]
         name = f"piece_{len(files):0{width}}_{label}.tflite"
         files[name] = list(model_chunks(piece.model))
@@ -153,31 +155,31 @@ def _signature(
     tensors = tuple(map(m.TensorEntry.of, chain.ports.values()))
     total = sum(piece.estimate for piece in chain.pieces)
     estimates = m.Estimates(
-        *(round(float(e), 3) for e in (total, *_unsplit(chain.entry, stock, plan)))
+        *(round(float(e), 3) for e in (total, *_unsplit(chain.entry, forecast, plan)))
     )
     return m.SignatureEntry(chain.entry.key, taken, returned, tuple(pieces), tensors, estimates)
 
 
-def _unsplit(entry: EntryPoint, stock: Forecast, plan: Plan) -> Iterator[float]:
+def _unsplit(entry: EntryPoint, forecast: Forecast, plan: Plan) -> Iterator[float]:
     """The cost of the plan, of the forecast and of the CPU alone."""
-    reached = stock.model.reachable([entry.subgraph])
-    on_cpu = {index: [stock.target.cpu] * len(plan.assignments[index]) for index in reached}
-    for assignments in (plan.assignments, stock.assignments, on_cpu):
-        yield sum(price(stock.tables[i].problem, assignments[i]).total for i in reached)
+    reached = forecast.model.reachable([entry.subgraph])
+    on_cpu = {index: [forecast.target.cpu] * len(plan.assignments[index]) for index in reached}
+    for assignments in (plan.assignments, forecast.assignments, on_cpu):
+        yield sum(price(forecast.tables[i].problem, assignments[i]).total for i in reached)
 
 
-def _departures(chain: Chain, stock: Forecast, plan: Plan) -> Iterator[str]:
+def _departures(chain: Chain, forecast: Forecast, plan: Plan) -> Iterator[str]:
     """Where the pieces differ from the plan."""
-    of = f" of signature {chain.entry.key!r}" if len(stock.model.signatures) > 1 else ""
+    of = f" of signature {chain.entry.key!r}" if len(forecast.model.signatures) > 1 else ""
     if chain.moved:
         (reason, _), *others = Counter(chain.moved.values()).most_common()
         yield (
             f"the plan is not followed for {op_numbers(sorted(chain.moved))}{of}, now on the CPU: "
             f"{reason}{'; and other reasons' * bool(others)}"
         )
-    called = set(stock.model.reachable([chain.entry.subgraph])) - {chain.entry.subgraph}
-    bodies = [plan.assignments[index] for index in called if not stock.tables[index].caller]
-    if any(device != stock.target.cpu for body in bodies for device in body):
+    called = set(forecast.model.reachable([chain.entry.subgraph])) - {chain.entry.subgraph}
+    bodies = [plan.assignments[index] for index in called if not forecast.tables[index].caller]
+    if any(device != forecast.target.cpu for body in bodies for device in body):
         yield f"the subgraphs that control flow{of} calls run on their caller's device"
 
 

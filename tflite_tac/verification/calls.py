@@ -8,10 +8,10 @@ import numpy as np
 
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model, Tensor
+from tflite_tac.graph.interface import EntryPoint, entry_points
 from tflite_tac.runtime.child import RuntimeFailure
-from tflite_tac.runtime.interface import EntryPoint, entry_points
-from tflite_tac.runtime.sample_inputs import STYLES, Arrays, sample_inputs
 from tflite_tac.runtime.session import LoadedModel
+from tflite_tac.verification.sample_inputs import STYLES, Arrays, sample_inputs
 
 _SAMPLES = 3
 # A streaming model's windows take dozens of steps to fill. A large model's steps are too slow.
@@ -38,7 +38,7 @@ class Call:
 
 
 @dataclass
-class Trial:
+class CallSequence:
     calls: list[Call] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -56,19 +56,19 @@ def _steps(model: Model) -> int:
     return _LARGE_MODEL_STEPS if is_large else _STREAMING_STEPS
 
 
-def plan_trial(
+def choose_calls(
     model: Model,
     load: Callable[[], LoadedModel],
     given: Mapping[str, Sequence[Arrays]],
     *,
     seed: int = 0,
     resize: bool = True,
-) -> Trial:
+) -> CallSequence:
     """Signatures take turns, so that each sees the state that the others leave.
 
     Raises RuntimeFailure if a signature runs on none of the inputs that are tried.
     """
-    trial, rng = Trial(), np.random.default_rng(seed)
+    sequence, rng = CallSequence(), np.random.default_rng(seed)
     steps = _steps(model)
     turns: list[tuple[int, Call]] = []
     with _Prober(model, load, rng) as prober:
@@ -77,17 +77,19 @@ def plan_trial(
             own = list(given.get(key, [{}]))
             made_up = {name: t for name, t in entry.inputs.items() if name not in own[0]}
             if given and made_up:
-                trial.notes.append(f"Inputs {list(made_up)}{of} were not given, and are random.")
-            count = len(own) if len(own) > 1 or not (made_up or steps > _SAMPLES) else steps
+                sequence.notes.append(f"Inputs {list(made_up)}{of} were not given, and are random.")
+            # One given step is repeated only if the repeats differ, by random inputs or by state.
+            repeats = len(own) == 1 and (made_up or steps > _SAMPLES)
+            count = steps if repeats else len(own)
             fixed = [own[step % len(own)] for step in range(count)]
             grows = key not in given and any(t.is_resizable for t in made_up.values())
             sizes = prober.sizes(entry, made_up, fixed, _GROWTHS if grows and resize else ())
             if grows and resize and len(sizes) < 2:
-                trial.notes.append(f"The original runs at only one of the sizes{of} tried.")
+                sequence.notes.append(f"The original runs at only one of the sizes{of} tried.")
             for order, calls in enumerate(sizes):
                 turns += [(order * count + step, call) for step, call in enumerate(calls)]
-    trial.calls = [call for _, call in sorted(turns, key=lambda turn: turn[0])]
-    return trial
+    sequence.calls = [call for _, call in sorted(turns, key=lambda turn: turn[0])]
+    return sequence
 
 
 class _Prober:

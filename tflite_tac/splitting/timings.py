@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
-from tflite_tac.commands.plain_text import table
+from tflite_tac.report.text import plain_table
 from tflite_tac.report.wording import cost, counted, printable
-from tflite_tac.runtime.sample_inputs import Arrays
+from tflite_tac.verification.sample_inputs import Arrays
 
 FORMAT = 1
 
@@ -78,5 +78,5 @@ class Timings:
             )
             for timed in (*signature.pieces, signature.total, *signature.unsplit)
         ]
-        yield from table(("", "ran on", "measured", "estimated"), "llrr", rows)
+        yield from plain_table(("", "ran on", "measured", "estimated"), "llrr", rows)
         yield f"\nOutput error against the unsplit model on the CPU: {signature.error:.2g}\n"

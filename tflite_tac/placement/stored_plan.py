@@ -2,38 +2,41 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
-from tflite_tac.commands.options import Planning
 from tflite_tac.errors import TacError
 from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.hardware.device import Device, Support, Verdict
 from tflite_tac.hardware.profile import Profile, load_built_in, profile_from
 from tflite_tac.hardware.target import Target
-from tflite_tac.placement.forecast import Forecast, forecast
+from tflite_tac.placement.forecast import Forecast, forecast_model
 from tflite_tac.placement.plan import Plan
-from tflite_tac.report.model import StoredPlan
 from tflite_tac.serde import runtime_metadata as rm
 from tflite_tac.serde.fingerprint import fingerprint
 from tflite_tac.settings import Section, normal_key
+
+StoredPlan = Literal["none", "current", "stale"]
 
 PROVENANCE = "TAC_PROVENANCE"
 FORMAT = 1
 
 
-def metadata_entries(stock: Forecast, plan: Plan, planning: Planning) -> dict[str, bytes]:
-    provenance = _provenance(stock.model, plan, planning)
+def metadata_entries(
+    forecast: Forecast, plan: Plan, options: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """`options` holds the planning options that the provenance records."""
+    provenance = _provenance(forecast.model, forecast.target, plan, options)
     return {
-        rm.NAME: rm.encode(_runtime_metadata(stock, plan)),
+        rm.NAME: rm.encode(_runtime_metadata(forecast, plan)),
         PROVENANCE: json.dumps(provenance, separators=(",", ":")).encode(),
     }
 
 
-def _runtime_metadata(stock: Forecast, plan: Plan) -> rm.RuntimeMetadata:
+def _runtime_metadata(forecast: Forecast, plan: Plan) -> rm.RuntimeMetadata:
     subgraphs = []
-    for table, assignment in zip(stock.tables, plan.assignments, strict=True):
+    for table, assignment in zip(forecast.tables, plan.assignments, strict=True):
         columns = [
             [
                 rm.REFUSED if verdict.refusals else costs[device]
@@ -43,19 +46,20 @@ def _runtime_metadata(stock: Forecast, plan: Plan) -> rm.RuntimeMetadata:
         ]
         ops = map(rm.OpMetadata, range(len(assignment)), assignment, zip(*columns, strict=True))
         subgraphs.append(rm.SubgraphMetadata(tuple(ops)))
-    return rm.RuntimeMetadata(rm.HardwareMetadata(tuple(stock.target.names)), tuple(subgraphs))
+    return rm.RuntimeMetadata(rm.HardwareMetadata(tuple(forecast.target.names)), tuple(subgraphs))
 
 
-def _provenance(model: Model, plan: Plan, planning: Planning) -> dict[str, Any]:
+def _provenance(
+    model: Model, target: Target, plan: Plan, options: Mapping[str, Any]
+) -> dict[str, Any]:
     """It holds enough to show the plan where the user's profile and hardware are not at hand."""
-    target, profile = planning.target, planning.target.profile
-    optional = vars(planning.rewriting) | vars(planning.filters)
+    profile = target.profile
     provenance = {
         "format": FORMAT,
         "profile": profile.name,
         "cost_unit": profile.cost_unit,
-        "options": {"devices": target.names, "strategy": planning.strategy}
-        | {name: value for name, value in optional.items() if value},
+        "options": {"devices": target.names, "strategy": plan.strategy}
+        | {name: value for name, value in options.items() if value},
         "slack": plan.slack,
         "fingerprint": fingerprint(model),
     }
@@ -121,19 +125,21 @@ def read_stored(model: Model) -> Stored:
         target, plan = _rebuild(model, metadata, provenance)
     except (TacError, ValueError, TypeError, AttributeError, RecursionError) as error:
         return Stored("stale", f"it can't be read: {error}")
-    return _judged(forecast(model, target), plan, metadata)
+    return _judged(forecast_model(model, target), plan, metadata)
 
 
-def _judged(stock: Forecast, plan: Plan, metadata: rm.RuntimeMetadata) -> Stored:
+def _judged(forecast: Forecast, plan: Plan, metadata: rm.RuntimeMetadata) -> Stored:
     """Another release may have made the plan, with other support rules and costs."""
-    for index, (usable, assignment) in enumerate(zip(stock.usable, plan.assignments, strict=True)):
+    for index, (usable, assignment) in enumerate(
+        zip(forecast.usable, plan.assignments, strict=True)
+    ):
         for op, device in enumerate(assignment):
             if not usable[device][op]:
-                where = f"op {op} of subgraph {index} on {stock.target.names[device]}"
+                where = f"op {op} of subgraph {index} on {forecast.target.names[device]}"
                 return Stored("stale", f"it puts {where}, which refuses it or gets it wrong")
-    if rm.encode(_runtime_metadata(stock, plan)) != rm.encode(metadata):
+    if rm.encode(_runtime_metadata(forecast, plan)) != rm.encode(metadata):
         plan = replace(plan, slack=None)
-    return Stored("current", found=(stock, plan))
+    return Stored("current", found=(forecast, plan))
 
 
 def _rebuild(

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Unpack
 
-from tflite_tac.commands.options import PlanningOptions, planning_from
-from tflite_tac.commands.planned import plan_file, with_warnings
-from tflite_tac.commands.stored_plan import metadata_entries
 from tflite_tac.errors import UsageError
 from tflite_tac.files import replacing
-from tflite_tac.report.model import Report
+from tflite_tac.placement.stored_plan import metadata_entries
+from tflite_tac.planning.options import PlanningOptions, planning_from
+from tflite_tac.planning.pipeline import plan_file, with_warnings
+from tflite_tac.report.report import Report
 from tflite_tac.serde import runtime_metadata
 from tflite_tac.serde.edit import EditedFile, edit_file, is_external_file
 from tflite_tac.serde.reader import read_model
 from tflite_tac.serde.source import ModelInput, PathLike, Source
 
 if TYPE_CHECKING:
-    from tflite_tac.commands.verification import Verification
+    from tflite_tac.verification.result import Verification
 
 
 class Annotated:
@@ -80,7 +80,8 @@ def annotate(
     planning = planning_from(options)
     file = read_model(model)
     planned = plan_file(file, planning)
-    entries = metadata_entries(planned.forecast, planned.plan, planning)
+    recorded = vars(planning.rewriting) | vars(planning.filters)
+    entries = metadata_entries(planned.forecast, planned.plan, recorded)
     report = planned.report
     if any(tensor.external_buffer for tensors in file.tensors for tensor in tensors):
         report = with_warnings(report, "some weights are in other files; keep those beside it")
@@ -88,7 +89,7 @@ def annotate(
     result = Annotated(report, edited, entries[runtime_metadata.NAME], file.external_files)
     if verify:
         # Here, so that a plain `annotate` does not pay for the import.
-        from tflite_tac.commands.verify import verified
+        from tflite_tac.verification.verify import verified
 
         result.verification = verified(file, edited.chunks())
     return result

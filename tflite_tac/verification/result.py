@@ -4,8 +4,8 @@ import json
 import math
 from dataclasses import asdict, dataclass
 
-from tflite_tac.commands.plain_text import table
 from tflite_tac.errors import TacError
+from tflite_tac.report.text import plain_table
 from tflite_tac.report.wording import counted, printable
 
 FORMAT = 1
@@ -95,7 +95,7 @@ class Verification:
             for o in self.outputs
         ]
         header = ("output", "on", "error", "tolerance", "")
-        return [*table(header, "llrrl", rows), ""] if rows else []
+        return [*plain_table(header, "llrrl", rows), ""] if rows else []
 
 
 class VerificationError(TacError):

@@ -8,20 +8,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from tflite_tac.commands.options import Planning, PlanningOptions, Texts, given, planning_from
-from tflite_tac.commands.planned import advised, plan_file
 from tflite_tac.errors import TacError, UsageError, suggestion
 from tflite_tac.gate.baseline import Baseline, baseline_of, find_baselines
-from tflite_tac.gate.budgets import WAIVERS, Budgets, budgets_from
-from tflite_tac.gate.config import REWRITE_KEYS, Config, read_config
+from tflite_tac.gate.formats import CheckResult
 from tflite_tac.gate.inputs import Input, find_inputs
 from tflite_tac.gate.judge import judge
-from tflite_tac.gate.result import CheckResult, ModelCheck
+from tflite_tac.gate.result import ModelCheck
+from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.placement.pins import resolve_pins
+from tflite_tac.planning.budgets import WAIVERS, Budgets, budgets_from
+from tflite_tac.planning.config import REWRITE_KEYS, Config, read_config
+from tflite_tac.planning.options import Planning, PlanningOptions, Texts, given, planning_from
+from tflite_tac.planning.pipeline import advised, plan_file
 from tflite_tac.report.build import as_text
 from tflite_tac.report.model import FORMAT, UNITS_PER_MS
 from tflite_tac.serde.reader import read_model
-from tflite_tac.serde.schema import OP_CODES
 from tflite_tac.serde.source import ModelInput, PathLike
 
 # A process takes about as long to start as this many ordinary models take to check.

@@ -8,24 +8,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tflite_tac.commands.stored_plan import PROVENANCE, was_lossy
-from tflite_tac.commands.verification import (
-    GpuRun,
-    OutputComparison,
-    Verification,
-)
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Tensor
+from tflite_tac.graph.interface import entry_points
 from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
-from tflite_tac.placement.forecast import forecast
+from tflite_tac.placement.forecast import forecast_model
+from tflite_tac.placement.stored_plan import PROVENANCE, was_lossy
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
-from tflite_tac.runtime.difference import Runs, difference, hardly_varies, has_no_numbers, is_label
-from tflite_tac.runtime.interface import entry_points
-from tflite_tac.runtime.logits import Logits, paired_logits, returning
-from tflite_tac.runtime.sample_inputs import Arrays
-from tflite_tac.runtime.trial import Trial
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import ModelFile
+from tflite_tac.verification.calls import CallSequence
+from tflite_tac.verification.difference import (
+    Runs,
+    difference,
+    hardly_varies,
+    has_no_numbers,
+    is_label,
+)
+from tflite_tac.verification.logits import Logits, paired_logits, returning
+from tflite_tac.verification.result import GpuRun, OutputComparison, Verification
+from tflite_tac.verification.sample_inputs import Arrays
 
 FLOAT_TOLERANCE = 1e-5
 GPU_TOLERANCE = 1e-3
@@ -45,7 +47,7 @@ class Comparison:
     original: ModelFile
     other: ModelFile
     tolerance: float | None
-    trial: Trial = field(default_factory=Trial)
+    sequence: CallSequence = field(default_factory=CallSequence)
     expected: dict[str, list[Arrays]] = field(default_factory=dict)
     """The original's outputs of each call, by backend. The first backend is the judge."""
     outputs: list[OutputComparison] = field(default_factory=list)
@@ -69,25 +71,25 @@ class Comparison:
         return Verification(
             tuple(self.outputs),
             tuple(self.problems),
-            (*self.trial.notes, *self.notes),
-            len(self.trial.calls),
+            (*self.sequence.notes, *self.notes),
+            len(self.sequence.calls),
             self.gpu,
         )
 
-    def run_original(self, plan: Callable[[Callable[[], LoadedModel]], Trial]) -> None:
+    def run_original(self, plan: Callable[[Callable[[], LoadedModel]], CallSequence]) -> None:
         """The builtin kernels come first, because no rewrite moves an op out of their hands."""
         failures = {}
         for backend in (BUILTIN, XNNPACK):
             load = partial(self._load, self.original, backend)
             try:
-                self.trial = self.trial if self.expected else plan(load)
-                self.expected[backend] = self.trial.outputs(load())
+                self.sequence = self.sequence if self.expected else plan(load)
+                self.expected[backend] = self.sequence.outputs(load())
             except RuntimeFailure as failure:
                 failures[backend] = failure
                 if failure.status == "hangs":
                     break
         if not self.expected:
-            self.trial = Trial()
+            self.sequence = CallSequence()
             self.problems.append(f"could not run the original: {failures[BUILTIN]}")
             return
         for backend, cause in failures.items():
@@ -96,11 +98,11 @@ class Comparison:
     def compare_on_cpu(self) -> None:
         for backend, expected in self.expected.items():
             try:
-                found = self.trial.outputs(self._load(self.other, backend))
+                found = self.sequence.outputs(self._load(self.other, backend))
             except RuntimeFailure as failure:
                 self.problems.append(f"could not run the other model on {backend}: {failure}")
                 return
-            self._compare(backend, self.trial, expected, found)
+            self._compare(backend, self.sequence, expected, found)
 
     def compare_on_gpu(self) -> None:
         adapter = self.runtime.adapter()
@@ -110,19 +112,19 @@ class Comparison:
         if adapter.is_software:
             self.notes.append("The GPU is a software driver: a real one may round differently.")
         # The accelerator compiles for the stored shapes. Those calls come first, state and all.
-        kept = [index for index, call in enumerate(self.trial.calls) if not call.is_resized]
-        trial = Trial([self.trial.calls[index] for index in kept])
+        kept = [index for index, call in enumerate(self.sequence.calls) if not call.is_resized]
+        sequence = CallSequence([self.sequence.calls[index] for index in kept])
         try:
             if not kept:
                 raise RuntimeFailure("it takes only inputs of the stored shapes")
             loaded = self._load(self.other, GPU)
             self._compare_counts(adapter.name, adapter.is_software, loaded)
-            found = trial.outputs(loaded)
+            found = sequence.outputs(loaded)
         except RuntimeFailure as failure:
             self.problems.append(f"could not run the other model on the GPU: {failure}")
             return
         expected = self.expected[self._judge]
-        self._compare(GPU, trial, [expected[index] for index in kept], found)
+        self._compare(GPU, sequence, [expected[index] for index in kept], found)
 
     def _load(self, file: ModelFile, backend: str) -> LoadedModel:
         if backend == GPU:
@@ -131,7 +133,7 @@ class Comparison:
 
     def _compare_counts(self, adapter: str, is_software: bool, loaded: LoadedModel) -> None:
         model, left = self.other.model, loaded.accelerator.cpu_ops
-        predicted = forecast(model, resolve_target("litert", DEFAULT_DEVICES)).cpu_ops
+        predicted = forecast_model(model, resolve_target("litert", DEFAULT_DEVICES)).cpu_ops
         ops = sum(len(subgraph.ops) for subgraph in model.subgraphs)
         self.gpu = GpuRun(adapter, is_software, ops, left, predicted)
         if left > predicted:
@@ -141,14 +143,18 @@ class Comparison:
             )
 
     def _compare(
-        self, backend: str, trial: Trial, expected: Sequence[Arrays], found: Sequence[Arrays]
+        self,
+        backend: str,
+        sequence: CallSequence,
+        expected: Sequence[Arrays],
+        found: Sequence[Arrays],
     ) -> None:
         try:
-            got = self._by_output(trial, found)
+            got = self._by_output(sequence, found)
         except KeyError as missing:
             self.problems.append(f"on {backend}, the other model gave no output {missing}")
             return
-        for (key, name), want in self._by_output(trial, expected).items():
+        for (key, name), want in self._by_output(sequence, expected).items():
             tensor = self.entries[key].outputs[name]
             error, detail = difference(want, got[key, name], tensor)
             allowed = self._tolerance(backend, tensor)
@@ -174,20 +180,22 @@ class Comparison:
         """How much an output of the original depends on the kernels alone."""
         if len(self.expected) < 2:
             return 0.0
-        first, second = (self._by_output(self.trial, e)[key, name] for e in self.expected.values())
+        first, second = (
+            self._by_output(self.sequence, e)[key, name] for e in self.expected.values()
+        )
         error = difference(first, second, self.entries[key].outputs[name]).error
         return error if error < float("inf") else 0.0
 
-    def _by_output(self, trial: Trial, results: Sequence[Arrays]) -> Outputs:
+    def _by_output(self, sequence: CallSequence, results: Sequence[Arrays]) -> Outputs:
         found: dict[tuple[str, str], list[Any]] = {}
-        for call, arrays in zip(trial.calls, results, strict=True):
+        for call, arrays in zip(sequence.calls, results, strict=True):
             for name in self.entries[call.signature].outputs:
                 found.setdefault((call.signature, name), []).append(arrays[name])
         return dict(found)
 
     def weigh_evidence(self) -> None:
         """Say where agreement shows little, and look deeper there."""
-        outputs = self._by_output(self.trial, self.expected[self._judge])
+        outputs = self._by_output(self.sequence, self.expected[self._judge])
         if not outputs:
             self.notes.append("The models have no outputs, so this only shows that both run.")
         elif all(map(has_no_numbers, outputs.values())):
@@ -223,7 +231,7 @@ class Comparison:
     def _logits(self, file: ModelFile, logits: Logits) -> Outputs:
         data = model_bytes(returning(file.model, logits))
         loaded = self.runtime.load_cpu(data, xnnpack=self._judge == XNNPACK)
-        return self._by_output(self.trial, self.trial.outputs(loaded))
+        return self._by_output(self.sequence, self.sequence.outputs(loaded))
 
 
 def _is_quantized(model: Model) -> bool:

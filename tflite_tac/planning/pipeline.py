@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from tflite_tac.commands.options import Planning
-from tflite_tac.commands.stored_plan import Stored, read_stored
 from tflite_tac.placement.blockers import blockers
-from tflite_tac.placement.forecast import Forecast, forecast
+from tflite_tac.placement.forecast import Forecast, forecast_model
 from tflite_tac.placement.pins import Pins, resolve_pins
 from tflite_tac.placement.plan import Plan, check_pins, plan
+from tflite_tac.placement.stored_plan import Stored, read_stored
+from tflite_tac.planning.options import Planning
 from tflite_tac.report.build import build_report
-from tflite_tac.report.model import Report
+from tflite_tac.report.report import Report
 from tflite_tac.serde.reader import ModelFile
 
 
@@ -32,24 +32,24 @@ def plan_file(
     pinned = resolve_pins(file.model, planning.target, planning.filters)
     warnings = [*planning.warnings, *pinned.warnings]
 
-    def finish(stock: Forecast, chosen: Plan) -> Planned:
+    def finish(forecast: Forecast, chosen: Plan) -> Planned:
         name = file.source.file_name
         report = build_report(
-            stock, chosen, blockers(stock), name=name, stored_plan=state, warnings=warnings
+            forecast, chosen, blockers(forecast), name=name, stored_plan=state, warnings=warnings
         )
-        return Planned(stock, chosen, report)
+        return Planned(forecast, chosen, report)
 
-    stock = forecast(file.model, planning.target)
+    forecast = forecast_model(file.model, planning.target)
     if not planning.changes_graph:
-        planned = finish(stock, plan(stock, planning.strategy, pinned.pins))
+        planned = finish(forecast, plan(forecast, planning.strategy, pinned.pins))
         return advised(planned, planning, pinned.pins) if advise else planned
 
     # The rules take as long to import as a small model takes to plan.
-    from tflite_tac.commands.rewriting import with_rewrites
+    from tflite_tac.planning.advice import with_rewrites
     from tflite_tac.rewrites.candidate import Candidate
     from tflite_tac.rewrites.driver import rewrite
 
-    before = Candidate.unchanged(stock, planning.strategy, pinned.pins)
+    before = Candidate.unchanged(forecast, planning.strategy, pinned.pins)
     rewritten = rewrite(before, planning.rewriting)
     after = rewritten.candidate
     warnings += rewritten.warnings
@@ -63,7 +63,7 @@ def plan_file(
 def advised(planned: Planned, planning: Planning, pins: Pins) -> Planned:
     if not (planned.report.blockers or planned.report.hazards):
         return planned
-    from tflite_tac.commands.rewriting import with_advice
+    from tflite_tac.planning.advice import with_advice
     from tflite_tac.rewrites.candidate import Candidate
 
     now = Candidate.unchanged(planned.forecast, planning.strategy, pins)

@@ -8,23 +8,23 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from tflite_tac.commands.timing import SignatureTiming, Timed, Timings
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model
-from tflite_tac.hardware.device import CPU
+from tflite_tac.hardware.device import CPU, GPU
 from tflite_tac.runtime import RuntimeFailure
-from tflite_tac.runtime.difference import difference
-from tflite_tac.runtime.given_inputs import Inputs, given_steps
-from tflite_tac.runtime.sample_inputs import Arrays
-from tflite_tac.runtime.time_limit import TIME_LIMIT_S, limited_runtime
-from tflite_tac.runtime.trial import plan_trial
+from tflite_tac.runtime.session import TIME_LIMIT_S, Runtime
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.source import PathLike
+from tflite_tac.splitting.chain import LoadedChain
 from tflite_tac.splitting.join import joined
 from tflite_tac.splitting.manifest import SignatureEntry
 from tflite_tac.splitting.pieces import SIGNATURE
-from tflite_tac.splitting.pipeline import GPU, Pipeline
 from tflite_tac.splitting.stage import Stage
+from tflite_tac.splitting.timings import SignatureTiming, Timed, Timings
+from tflite_tac.verification.calls import choose_calls
+from tflite_tac.verification.difference import difference
+from tflite_tac.verification.given_inputs import Inputs, given_steps
+from tflite_tac.verification.sample_inputs import Arrays
 
 DEFAULT_RUNS = 10
 
@@ -39,9 +39,9 @@ class SplitModel:
     def __init__(
         self, folder: PathLike, *, cpu_only: bool = False, time_limit: float = TIME_LIMIT_S
     ) -> None:
-        self._pipeline = Pipeline(limited_runtime(time_limit), folder, cpu_only)
-        self.manifest = self._pipeline.manifest
-        self.notes = self._pipeline.notes
+        self._chain = LoadedChain(Runtime(time_limit_s=time_limit), folder, cpu_only)
+        self.manifest = self._chain.manifest
+        self.notes = self._chain.notes
 
     def __enter__(self) -> Self:
         return self
@@ -56,21 +56,21 @@ class SplitModel:
 
         `signature` may be left out if there is only one. Raises UsageError for wrong inputs.
         """
-        entry = self._pipeline.signature(signature)
+        entry = self._chain.signature(signature)
         names = [binding.name for binding in entry.inputs]
         if not isinstance(inputs, Mapping):
             if len(names) != 1:
                 raise UsageError(f"give the inputs as a dict with the keys {names}")
             inputs = {names[0]: inputs}
-        return _outputs(entry, self._pipeline.run(entry, inputs))
+        return _outputs(entry, self._chain.run(entry, inputs))
 
     def reset(self) -> None:
         """Forget all state. Also the way to go on after LiteRT has crashed or hung."""
-        for stage in self._pipeline.stages.values():
+        for stage in self._chain.stages.values():
             stage.close()
 
     def close(self) -> None:
-        self._pipeline.runtime.close()
+        self._chain.runtime.close()
         self.reset()
 
 
@@ -90,31 +90,31 @@ def run(
     """
     if not (isinstance(runs, int) and 1 <= runs <= 10**6):
         raise UsageError(f"runs must be from 1 to a million, not {runs!r}")
-    with limited_runtime(time_limit) as runtime:
-        pipeline = Pipeline(runtime, folder, cpu_only)
-        manifest = pipeline.manifest
-        entries = manifest.signatures if signature is None else [pipeline.signature(signature)]
+    with Runtime(time_limit_s=time_limit) as runtime:
+        chain = LoadedChain(runtime, folder, cpu_only)
+        manifest = chain.manifest
+        entries = manifest.signatures if signature is None else [chain.signature(signature)]
         ends = {entry.key: entry.ports(entry.inputs) for entry in entries}
         given = {} if inputs is None else given_steps(inputs, ends)
         if any(len(steps) > 1 for steps in given.values()):
-            pipeline.notes.append("Only the first step of the inputs is used.")
-        timed = tuple(_timed(pipeline, e, given.get(e.key, [{}])[0], runs) for e in entries)
-    notes = tuple(dict.fromkeys(pipeline.notes))
+            chain.notes.append("Only the first step of the inputs is used.")
+        timed = tuple(_timed(chain, e, given.get(e.key, [{}])[0], runs) for e in entries)
+    notes = tuple(dict.fromkeys(chain.notes))
     return Timings(manifest.profile, manifest.cost_unit, runs, timed, notes)
 
 
-def _timed(pipeline: Pipeline, entry: SignatureEntry, inputs: Arrays, runs: int) -> SignatureTiming:
-    runtime = pipeline.runtime
-    whole = joined(entry, [pipeline.stages[piece].model for piece in entry.pieces])
+def _timed(chain: LoadedChain, entry: SignatureEntry, inputs: Arrays, runs: int) -> SignatureTiming:
+    runtime = chain.runtime
+    whole = joined(entry, [chain.stages[piece].model for piece in entry.pieces])
     if len(inputs) < len(entry.inputs):
-        inputs = _completed(pipeline, whole, inputs)
-    values = pipeline.run(entry, inputs)
-    pieces = tuple(_timed_pieces(pipeline, entry, values, runs))
+        inputs = _completed(chain, whole, inputs)
+    values = chain.run(entry, inputs)
+    pieces = tuple(_timed_pieces(chain, entry, values, runs))
     with closing(Stage(runtime, whole)) as stage:
         expected = stage.run(inputs)
         unsplit = [Timed("unsplit", CPU, entry.estimates.cpu_only, _median(stage, inputs, runs))]
-    if pipeline.has_gpu:
-        measured = _stock_time(pipeline, whole, inputs, runs)
+    if chain.has_gpu:
+        measured = _unsplit_gpu_time(chain, whole, inputs, runs)
         unsplit.append(Timed("unsplit", f"{GPU}+{CPU}", entry.estimates.forecast, measured))
     outputs = _outputs(entry, values)
     errors = [
@@ -124,23 +124,23 @@ def _timed(pipeline: Pipeline, entry: SignatureEntry, inputs: Arrays, runs: int)
     return SignatureTiming(entry.key, pieces, tuple(unsplit), max(errors, default=0.0), outputs)
 
 
-def _completed(pipeline: Pipeline, whole: Model, given: Arrays) -> Arrays:
+def _completed(chain: LoadedChain, whole: Model, given: Arrays) -> Arrays:
     """With random values, on which the model runs, for the inputs that are not given."""
-    load = partial(pipeline.runtime.load_cpu, model_bytes(whole))
+    load = partial(chain.runtime.load_cpu, model_bytes(whole))
     try:
-        trial = plan_trial(whole, load, {SIGNATURE: [given]} if given else {})
+        sequence = choose_calls(whole, load, {SIGNATURE: [given]} if given else {})
     except RuntimeFailure as failure:
         if failure.status == "hangs":
             raise
-        trial = plan_trial(whole, partial(load, xnnpack=False), {SIGNATURE: [given]})
-    return trial.calls[0].inputs
+        sequence = choose_calls(whole, partial(load, xnnpack=False), {SIGNATURE: [given]})
+    return sequence.calls[0].inputs
 
 
 def _timed_pieces(
-    pipeline: Pipeline, entry: SignatureEntry, values: Arrays, runs: int
+    chain: LoadedChain, entry: SignatureEntry, values: Arrays, runs: int
 ) -> Iterator[Timed]:
     for piece in entry.pieces:
-        stage = pipeline.stages[piece]
+        stage = chain.stages[piece]
         measured = _median(stage, {name: values[name] for name in piece.inputs}, runs)
         device = GPU if stage.gpu else CPU
         estimate = piece.estimate if device == piece.device else None
@@ -148,14 +148,14 @@ def _timed_pieces(
         stage.close()
 
 
-def _stock_time(pipeline: Pipeline, whole: Model, inputs: Arrays, runs: int) -> float | None:
+def _unsplit_gpu_time(chain: LoadedChain, whole: Model, inputs: Arrays, runs: int) -> float | None:
     """That a stock runtime fails on the whole model is one reason to split it."""
     try:
-        with closing(Stage(pipeline.runtime, whole, gpu=True, cpu_fallback=True)) as stage:
+        with closing(Stage(chain.runtime, whole, gpu=True, cpu_fallback=True)) as stage:
             stage.run(inputs)
             return _median(stage, inputs, runs)
     except RuntimeFailure as failure:
-        pipeline.notes.append(f"The unsplit model does not run with the GPU: {failure}.")
+        chain.notes.append(f"The unsplit model does not run with the GPU: {failure}.")
         return None
 
 

@@ -10,12 +10,12 @@ from tflite_tac.calibration.equations import constants_of, sample_of
 from tflite_tac.calibration.judge import DeviceFit, UnfitTimings, fit_device
 from tflite_tac.calibration.measure import Progress
 from tflite_tac.calibration.profile_text import fitted_settings, profile_text
-from tflite_tac.calibration.sources import GPU, Evidence, read_table, time_suite
+from tflite_tac.calibration.sources import Evidence, read_table, time_suite
 from tflite_tac.calibration.suite import suite
 from tflite_tac.calibration.timings import HEADER
 from tflite_tac.errors import OutputError, UsageError
 from tflite_tac.files import write_file
-from tflite_tac.hardware.device import CPU
+from tflite_tac.hardware.device import CPU, GPU
 from tflite_tac.hardware.profile import Profile, load_profile, profile_from
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
 from tflite_tac.serde.new_model import model_chunks

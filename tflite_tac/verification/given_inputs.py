@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.graph import Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
-from tflite_tac.runtime.sample_inputs import Arrays
+from tflite_tac.verification.sample_inputs import Arrays
 
 Inputs = str | os.PathLike[str] | Mapping[str, ArrayLike]
 Ends = Mapping[str, Mapping[str, Tensor]]

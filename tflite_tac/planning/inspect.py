@@ -2,13 +2,13 @@
 
 from typing import Unpack
 
-from tflite_tac.commands.options import Planning, PlanningOptions, given, planning_from
-from tflite_tac.commands.planned import Planned, advised, plan_file, with_warnings
-from tflite_tac.commands.stored_plan import read_stored
 from tflite_tac.placement.blockers import blockers
 from tflite_tac.placement.pins import Pins
+from tflite_tac.placement.stored_plan import read_stored
+from tflite_tac.planning.options import Planning, PlanningOptions, given, planning_from
+from tflite_tac.planning.pipeline import Planned, advised, plan_file, with_warnings
 from tflite_tac.report.build import build_report
-from tflite_tac.report.model import Report
+from tflite_tac.report.report import Report
 from tflite_tac.serde import runtime_metadata
 from tflite_tac.serde.reader import blaming, read_model
 from tflite_tac.serde.source import ModelInput
@@ -23,15 +23,15 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
     file = read_model(model)
     stored = read_stored(file.model)
     if stored.found and not given(options):
-        stock, plan = stored.found
+        forecast, plan = stored.found
         name = file.source.file_name
         report = build_report(
-            stock, plan, blockers(stock), name=name, stored_plan="current", stored=True
+            forecast, plan, blockers(forecast), name=name, stored_plan="current", stored=True
         )
         if stored.has_stand_ins:
             return report
         no_pins: Pins = [{} for _ in file.model.subgraphs]
-        return advised(Planned(stock, plan, report), Planning(stock.target), no_pins).report
+        return advised(Planned(forecast, plan, report), Planning(forecast.target), no_pins).report
     report = plan_file(file, planning, stored, advise=True).report
     if stored.state == "stale":
         return with_warnings(report, f"the stored plan is stale ({stored.problem}); annotate again")

@@ -1,0 +1,1 @@
+"""`annotate` and `inspect`: their options, and the pipeline from a file to a plan."""
