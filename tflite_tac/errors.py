@@ -20,6 +20,12 @@ class OutputError(TacError):
     """A result could not be written. Whatever was at that path is unchanged."""
 
 
+def cannot(verb: str, path: object, error: Exception) -> str:
+    """A message such as "a.toml: cannot read it: permission denied"."""
+    reason = error.strerror if isinstance(error, OSError) else None
+    return f"{path}: cannot {verb} it: {reason.lower() if reason else error}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, if any is near."""
     by_lower = {name.lower(): name for name in known}

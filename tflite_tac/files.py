@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tflite_tac.errors import OutputError, UsageError
+from tflite_tac.errors import OutputError, UsageError, cannot
 
 Chunk = bytes | bytearray | memoryview
 
@@ -39,7 +39,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except FileNotFoundError as error:
         raise OutputError(f"{path}: cannot write it: its folder does not exist") from error
     except OSError as error:
-        raise OutputError(f"{path}: cannot write it: {(error.strerror or '').lower()}") from error
+        raise OutputError(cannot("write", path, error)) from error
 
 
 def _status(path: str | os.PathLike[str]) -> os.stat_result | None:
@@ -56,11 +56,15 @@ def _status(path: str | os.PathLike[str]) -> os.stat_result | None:
         return None
 
 
+def temporary_path(folder: Path) -> Path:
+    """An unused name. What `tempfile` makes would ignore the umask."""
+    return folder / f".tflite-tac-{os.urandom(6).hex()}.tmp"
+
+
 @contextmanager
 def _temporary_for(target: Path, existing: os.stat_result | None) -> Iterator[BinaryIO]:
-    # Beside the target, because a rename is atomic only within one file system. Not from
-    # `tempfile`, whose files ignore the umask.
-    temporary = target.with_name(f".tflite-tac-{os.urandom(6).hex()}.tmp")
+    # Beside the target, because a rename is atomic only within one file system.
+    temporary = temporary_path(target.parent)
     try:
         with temporary.open("xb") as file:
             if existing:

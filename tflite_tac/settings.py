@@ -1,37 +1,84 @@
-"""Read the TOML files that users write: profiles and configuration."""
+"""Read the text files that users keep: TOML settings, JSON reports and manifests, CSV tables."""
 
 from __future__ import annotations
 
-import codecs
+import io
+import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from tflite_tac.errors import UsageError, suggestion
+from tflite_tac.errors import UsageError, cannot, suggestion
+
+T = TypeVar("T")
+
+# Larger settings could multiply to infinity, and so could dividing by smaller ones.
+_LARGEST, _SMALLEST = 1e30, 1e-30
 
 
 def read_text(path: Path) -> str:
-    """The text of a file as Notepad, PowerShell or a spreadsheet may have saved it."""
+    """UTF-8 or UTF-16, with or without a byte order mark, and with any line ends.
+
+    A byte that is not UTF-8 stays as a surrogate, since it does no harm in a comment or a title.
+    Pass the text that matters to `require_decoded`.
+    """
     try:
         data = path.read_bytes()
+        return io.TextIOWrapper(
+            io.BytesIO(data), json.detect_encoding(data), "surrogateescape"
+        ).read()
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        raise UsageError(f"{path}: cannot read it: {reason.lower()}") from error
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise UsageError(cannot("read", path, error)) from error
+
+
+def require_decoded(text: str, place: str) -> None:
+    """Raises UsageError if this part of a file holds a byte that `read_text` could not decode."""
+    if found := re.search(r'([^"]{0,30}?)([\udc80-\udcff])', text):
+        byte = f"{found[1]}\\x{ord(found[2]) & 0xFF:02x}"
+        raise UsageError(f"{place}: '{byte}' is not UTF-8; save the file as UTF-8")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from error
+    if not text.isascii():
+        require_decoded(json.dumps(values, ensure_ascii=False, default=str), str(path))
+    return values
+
+
+def read_json(path: Path) -> Any:
+    """In UTF-8 or UTF-16. Raises OSError or ValueError."""
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"not valid JSON: {error}") from error
+
+
+def typed(values: Any, kind: type[T]) -> T:
+    """Values from JSON as a dataclass or a TypedDict. Unknown keys are ignored.
+
+    Raises ValueError, naming the place, for a missing key or a value of another type.
+    """
+    import msgspec  # Here, because most commands read no JSON.
+
+    return msgspec.convert(values, kind)
+
+
+def checked_number(
+    name: str, value: Any, *, positive: bool = False, whole: bool = False, most: float = _LARGEST
+) -> float:
+    """Raises UsageError unless it is from 0 to `most`, and with `positive` not 0."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and _SMALLEST * positive <= value <= most) or (whole and value % 1):
+        wanted = f"{'whole ' * whole}number {'above 0' if positive else 'of 0 or more'}"
+        limit = f" and at most {most:,.0f}" if most < _LARGEST else ""
+        raise UsageError(f"{name} must be a {wanted}{limit}, not {value!r}")
+    return float(value)
 
 
 def normal_key(key: str) -> str:
@@ -67,7 +114,7 @@ class Section:
         return normal_key(key) in self._spelling
 
     def error(self, key: str, problem: str) -> UsageError:
-        return UsageError(f"{self.file}: {self.path}{key} {problem}")
+        return UsageError(f"{self._name(key)} {problem}")
 
     def allow_only(self, known: Iterable[str]) -> None:
         known = list(known)
@@ -106,50 +153,16 @@ class Section:
         return tuple(items)
 
     def number(self, key: str, default: float = 0.0, *, positive: bool = False) -> float:
-        """A finite number that is not negative, and with `positive` not zero either."""
-        value = self.get(key, default)
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        # The bounds also turn away inf and nan, and keep products of settings finite.
-        if not (is_number and (1e-30 if positive else 0) <= value < 1e30):
-            wanted = "above 0" if positive else "of 0 or more"
-            raise self.error(key, f"must be a number {wanted}, not {value!r}")
-        return float(value)
+        return checked_number(self._name(key), self.get(key, default), positive=positive)
 
     def count(self, key: str, default: int = 0) -> int:
-        value = self.number(key, default)
-        if not value.is_integer():
-            raise self.error(key, f"must be a whole number, not {value!r}")
-        return int(value)
+        return int(checked_number(self._name(key), self.get(key, default), whole=True))
+
+    def _name(self, key: str) -> str:
+        return f"{self.file}: {self.path}{key}"
 
     def _typed(self, key: str, default: Any, kind: type, wanted: str) -> Any:
         value = self.get(key, default)
         if not isinstance(value, kind):
             raise self.error(key, f"must be {wanted}, not {value!r}")
         return value
-
-
-def to_toml(values: Mapping[str, Any], path: str = "") -> str:
-    """TOML text for tables of strings, numbers, booleans and lists. Python only reads TOML."""
-    tables = {key: value for key, value in values.items() if isinstance(value, Mapping)}
-    lines = [f"{_toml_key(k)} = {_toml_value(v)}" for k, v in values.items() if k not in tables]
-    blocks = ["\n".join([f"[{path}]", *lines] if path else lines)] if lines or not tables else []
-    for key, table in tables.items():
-        blocks.append(to_toml(table, f"{path}.{_toml_key(key)}" if path else _toml_key(key)))
-    return "\n\n".join(blocks)
-
-
-def _toml_key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _toml_value(key)
-
-
-def _toml_value(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str):
-        escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in value)
-        return f'"{"".join(escaped)}"'
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml_value, value))}]"
-    if isinstance(value, Mapping):
-        return f"{{{', '.join(f'{_toml_key(k)} = {_toml_value(v)}' for k, v in value.items())}}}"
-    return str(value)

@@ -131,6 +131,23 @@ def test_a_damaged_baseline_is_an_error(change):
             tflite_tac.check("clean.tflite", baseline="base.json")
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": "1"}, "Expected `int`, got `str` - at `$.format`"),
+        ({"forecast": {"cost": "12.5"}}, "Expected `float`, got `str` - at `$.forecast.cost`"),
+        ({"forecast": {"cost": -1}}, "the cost must be a number of 0 or more"),
+    ],
+)
+def test_a_wrong_number_in_a_baseline_is_named(change, cause):
+    Path("base.json").write_text(json.dumps(tflite_tac.inspect("clean.tflite").to_dict() | change))
+
+    done = tac("check", "clean.tflite", "--baseline", "base.json")
+
+    assert done.status == 2
+    assert cause in done.err
+
+
 def test_a_large_signature_does_not_hide_a_small_ones_regression():
     old = models.signatures(prefill=["conv"] * 200, decode=["conv"])
     new = models.signatures(prefill=["conv"] * 200, decode=["conv"] * 2)
@@ -145,7 +162,12 @@ def test_a_large_signature_does_not_hide_a_small_ones_regression():
 
 @pytest.mark.parametrize(
     ("baseline", "message"),
-    [("", "is empty"), ("nothing", "holds no model"), ("others", "has a namesake")],
+    [
+        ("", "is empty"),
+        ("nothing", "holds no model"),
+        ("others", "has a namesake"),
+        ("gone.tflite", "baseline gone.tflite: cannot read it: no such file"),
+    ],
 )
 def test_a_baseline_that_compares_nothing_is_an_error(baseline, message):
     for folder in ("nothing", "others"):

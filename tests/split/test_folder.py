@@ -9,6 +9,7 @@ import tflite_tac
 from tests.cli import tac
 from tests.fixtures.models import chain, saved
 from tests.split.chaining import manifest_of
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 
 
@@ -97,8 +98,11 @@ def first(manifest):
         (lambda m: m.update(format=2), "it has format 2"),
         (lambda m: m.pop("kind"), "not the manifest of a split model"),
         (lambda m: m.update(signatures=[]), "lists no signature"),
-        (lambda m: first(m).pop("pieces"), r"signatures\[0\].pieces must be a list"),
-        (lambda m: first(m)["pieces"][1].update(ops=True), r"pieces\[1\].ops must be a number"),
+        (lambda m: first(m).pop("pieces"), r"missing required field `pieces`.*signatures\[0\]"),
+        (lambda m: first(m).update(pieces=[]), "'serving_default' lists no pieces"),
+        (lambda m: first(m)["pieces"][1].update(ops="3"), r"`int`, got `str`.*pieces\[1\].ops"),
+        (lambda m: first(m)["tensors"][0].update(dtype="float32"), "did you mean FLOAT32"),
+        (lambda m: first(m)["estimates"].update(plan=float("nan")), "not finite"),
         (lambda m: first(m)["pieces"].reverse(), "which nothing gives before it"),
         (lambda m: first(m)["pieces"][0].update(file="../a.tflite"), "in its folder"),
         (lambda m: first(m)["pieces"][0].update(file="gone.tflite"), "cannot read it"),
@@ -116,8 +120,17 @@ def test_a_damaged_manifest_is_refused(folder, damage, reason):
         tflite_tac.SplitModel(folder, cpu_only=True)
 
 
-def test_a_manifest_may_be_resaved_and_have_new_keys(folder):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_manifest_may_be_resaved_and_have_new_keys(folder, encoding):
     expected = tflite_tac.SplitModel(folder, cpu_only=True).manifest
     text = json.dumps(manifest_of(folder) | {"later": 1}, indent=1)
-    (folder / "manifest.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    (folder / "manifest.json").write_text(text, encoding=encoding, newline="\r\n")
     assert tflite_tac.SplitModel(folder, cpu_only=True).manifest == expected
+
+
+def test_a_model_that_needs_no_piece_is_read_back_with_its_odd_names(tmp_path):
+    graph = GraphBuilder()
+    result = tflite_tac.split(model_bytes(graph.model(graph.input([1], name="x\udce9"))))
+    result.save(tmp_path / "out")
+    assert result.manifest.pieces == []
+    assert tflite_tac.SplitModel(tmp_path / "out", cpu_only=True).manifest == result.manifest

@@ -19,7 +19,7 @@ from tflite_tac.hardware.device import CPU, GPU
 from tflite_tac.hardware.profile import Profile, load_profile, profile_from
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
 from tflite_tac.serde.new_model import model_chunks
-from tflite_tac.settings import merged
+from tflite_tac.settings import checked_number, merged
 
 StrPath = str | os.PathLike[str]
 
@@ -73,7 +73,7 @@ def calibrate(
         evidence = read_table(Path(timings), wanted, base.devices, hardware)
     else:
         report = progress or (lambda stage, done: None)
-        evidence = time_suite(wanted, threads or 1, seconds or _DEFAULT_SECONDS, report)
+        evidence = time_suite(wanted, int(threads or 1), seconds or _DEFAULT_SECONDS, report)
         if reference:
             evidence.hardware = {d: f"{reference}: {name}" for d, name in evidence.hardware.items()}
     fits = _fit_all(base, evidence)
@@ -104,10 +104,10 @@ def _check_options(
         raise UsageError("give --write-suite or --timings, not both")
     if (timings, folder) != (None, None) and (threads, seconds) != (None, None):
         raise UsageError("--threads and --seconds only apply to timing on this machine")
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MAX_THREADS):
-        raise UsageError(f"threads must be from 1 to {_MAX_THREADS}, not {threads!r}")
-    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 1e6):
-        raise UsageError(f"seconds must be above 0 and under a million, not {seconds!r}")
+    if threads is not None:
+        checked_number("threads", threads, positive=True, whole=True, most=_MAX_THREADS)
+    if seconds is not None:
+        checked_number("seconds", seconds, positive=True, most=1e6)
 
 
 def _fit_all(base: Profile, evidence: Evidence) -> list[DeviceFit]:

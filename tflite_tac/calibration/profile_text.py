@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import tomli_w
+
 from tflite_tac.calibration.equations import STARTUP, TRANSFERS
 from tflite_tac.calibration.judge import DeviceFit
 from tflite_tac.hardware.latency import LatencyCosts, Rate
 from tflite_tac.hardware.profile import FORMAT, Profile
-from tflite_tac.settings import Section, merged, normal_key, to_toml
+from tflite_tac.settings import Section, merged, normal_key
 
 
 def device_settings(constants: Mapping[Rate, float]) -> dict[str, Any]:
@@ -50,7 +52,9 @@ def profile_text(base: Profile, fits: Sequence[DeviceFit]) -> str:
     if not base.is_built_in:
         own = ("name", *settings)
         settings |= {k: v for k, v in base.settings.items() if normal_key(k) not in own}
-    return to_toml(merged(settings, fitted_settings(base, fits))) + "\n"
+    text = tomli_w.dumps(merged(settings, fitted_settings(base, fits)))
+    # A file name or an argument may hold bytes that are not UTF-8, and TOML may not.
+    return text.encode(errors="replace").decode()
 
 
 def _reference(settings: Mapping[str, Any], base: Profile) -> str:

@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from tflite_tac.errors import OutputError
+from tflite_tac.errors import OutputError, cannot
+from tflite_tac.report.wording import printable
 
 
 def out(text: str) -> None:
@@ -18,13 +19,13 @@ def out(text: str) -> None:
         with suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
-            raise OutputError(f"cannot write to standard output: {error.strerror}") from error
+            raise OutputError(cannot("write to", "standard output", error)) from error
 
 
 def note(text: str) -> None:
     """One line on standard error, whatever a file or tensor name in it may hold."""
     with suppress(OSError):
-        _write(sys.stderr, "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+        _write(sys.stderr, printable(text))
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -43,10 +44,20 @@ def usage_error(message: str, asks_for_help: bool) -> None:
         error(f"{message} See --help.")
 
 
-def _write(stream: TextIO | None, text: str) -> None:
-    if stream is None:
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A bar to call with how many are done, of how many. None unless there is a terminal."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield None
         return
-    # A Windows console or an ASCII locale can't show every name.
-    encoding = stream.encoding or "utf-8"
-    stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-    stream.flush()
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is not None:
+        print(text, file=stream, flush=True)

@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
+import tomli_w
 import typer
 
 import tflite_tac
 from tflite_tac.cli import console
 from tflite_tac.hardware.plugins import installed_hardware
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
-from tflite_tac.settings import to_toml
 
 
 def profiles(
@@ -20,7 +20,7 @@ def profiles(
     found = tflite_tac.profiles(name)
     if name is not None:
         (settings,) = found.values()
-        console.out(to_toml(settings))
+        console.out(tomli_w.dumps(settings).rstrip())
         return
     for each, settings in found.items():
         default = " (default)" if each == DEFAULT_PROFILE else ""

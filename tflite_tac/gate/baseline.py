@@ -1,20 +1,22 @@
 """An earlier state of a model, from its JSON report, and the ops that have fallen back since."""
 
-import json
-import math
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-from tflite_tac.errors import UsageError
+from tflite_tac.errors import UsageError, cannot
 from tflite_tac.gate.inputs import MODEL_SUFFIX, files_in
 from tflite_tac.gate.matching import KnownOp, match_ops, pair
 from tflite_tac.gate.result import Ops
 from tflite_tac.report.model import FORMAT
 from tflite_tac.report.report import Report
-from tflite_tac.settings import read_text
+from tflite_tac.serde.identify import is_model_file
+from tflite_tac.settings import checked_number, read_json, typed
+
+_MAX_COST = sys.float_info.max
 
 
 @dataclass(frozen=True)
@@ -26,32 +28,65 @@ class Baseline:
     subgraphs: list[tuple[str, list[KnownOp]]]
 
 
-def baseline_of(report: Mapping[str, Any]) -> Baseline:
-    """From a report's JSON form."""
+class _Forecast(TypedDict):
+    cost: float
+
+
+class _Signature(TypedDict):
+    key: str
+    costs: dict[str, float]
+
+
+class _Op(TypedDict):
+    op: str
+    name: str
+    forecast: str
+    custom_code: NotRequired[str]
+    output: NotRequired[str]
+    inputs: NotRequired[list[int]]
+
+
+class _Subgraph(TypedDict):
+    name: str
+    ops: list[_Op]
+
+
+class _Report(TypedDict):
+    """The part of a JSON report that a baseline needs. Every release writes it."""
+
+    profile: str
+    devices: list[str]
+    forecast: _Forecast
+    signatures: NotRequired[list[_Signature]]
+    subgraphs: list[_Subgraph]
+
+
+class _Checked(TypedDict):
+    path: str
+    report: _Report | None
+
+
+class _File(TypedDict):
+    format: int
+    models: NotRequired[list[_Checked]]
+
+
+def baseline_of(values: Mapping[str, Any]) -> Baseline:
+    """From a report's JSON form. Raises ValueError if that is damaged."""
+    report = typed(values, _Report)
+    signatures = {s["key"]: s["costs"].get("forecast") for s in report.get("signatures", ())}
     return Baseline(
-        str(report["profile"]),
-        list(map(str, report["devices"])),
-        _cost(report["forecast"]["cost"]),
-        {str(s["key"]): _cost(s["costs"]["forecast"]) for s in report.get("signatures", ())},
-        [(str(s["name"]), list(map(_known, s["ops"]))) for s in report["subgraphs"]],
+        report["profile"],
+        report["devices"],
+        checked_number("the cost", report["forecast"]["cost"], most=_MAX_COST),
+        {k: checked_number(f"the cost of {k}", c, most=_MAX_COST) for k, c in signatures.items()},
+        [(s["name"], list(map(_known, s["ops"]))) for s in report["subgraphs"]],
     )
-
-
-def _cost(value: Any) -> float:
-    if not 0 <= float(value) < math.inf:
-        raise ValueError(f"a cost is {value}")
-    return float(value)
 
 
 def _known(op: Mapping[str, Any]) -> KnownOp:
-    return KnownOp(
-        str(op["op"]),
-        str(op.get("custom_code") or op["op"]),
-        str(op["name"]),
-        str(op.get("output", "")),
-        list(map(int, op.get("inputs", ()))),
-        op["forecast"] == "CPU",
-    )
+    label, on_cpu = op.get("custom_code") or op["op"], op["forecast"] == "CPU"
+    return KnownOp(op["op"], label, op["name"], op.get("output", ""), op.get("inputs", ()), on_cpu)
 
 
 def newly_on_cpu(baseline: Baseline, report: Report) -> list[Ops]:
@@ -80,10 +115,12 @@ def find_baselines(path: Path, models: Sequence[str]) -> dict[str, Baseline | Pa
     entries: Mapping[str, Baseline | Path]
     if os.path.isdir(path):
         entries = _in_folder(path)
-    elif isinstance(found := path if _is_model(path) else _read_reports(path), dict):
-        entries = found
-    else:
+    elif is_model_file(path) or (path.suffix.lower() == MODEL_SUFFIX and os.path.exists(path)):
+        return dict.fromkeys(models, path)
+    elif isinstance(found := _read_reports(path), Baseline):
         return dict.fromkeys(models, found)
+    else:
+        entries = found
     if not entries:
         raise UsageError(f"baseline {path}: it holds no model and no report of one")
     chosen: dict[str, Baseline | Path] = {}
@@ -95,13 +132,12 @@ def find_baselines(path: Path, models: Sequence[str]) -> dict[str, Baseline | Pa
 
 def _in_folder(folder: Path) -> dict[str, Path]:
     """Models come first, since a JSON file beside a model may be anything."""
-    files = files_in(str(folder), (MODEL_SUFFIX, ".json"), _refuse_unreadable)
+    errors: list[OSError] = []
+    files = files_in(str(folder), (MODEL_SUFFIX, ".json"), errors)
+    if errors:
+        raise UsageError(f"baseline {cannot('read', errors[0].filename, errors[0])}")
     files.sort(key=lambda file: file.suffix.lower() != MODEL_SUFFIX)
     return {str(file.relative_to(folder)): file for file in files}
-
-
-def _refuse_unreadable(path: str, problem: str) -> None:
-    raise UsageError(f"baseline {path}: {problem}")
 
 
 def _namesakes(models: Sequence[str], entries: Sequence[str]) -> dict[str, str]:
@@ -117,33 +153,15 @@ def _namesakes(models: Sequence[str], entries: Sequence[str]) -> dict[str, str]:
     return {models[model]: entries[entry] for model, entry in pair(old, new).items()}
 
 
-def _is_model(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return path.suffix.lower() == MODEL_SUFFIX or file.read(8)[4:] == b"TFL3"
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        raise UsageError(f"baseline {path}: cannot read it: {reason.lower()}") from error
-
-
 def _read_reports(path: Path) -> Baseline | dict[str, Baseline]:
-    text = read_text(path)
     try:
-        found = json.loads(text)
-        if found["format"] > FORMAT:
+        file = typed(values := read_json(path), _File)
+        if file["format"] > FORMAT:
             raise ValueError("a newer tflite-tac wrote it")
-        if "models" in found:
-            return {
-                str(m["path"]): baseline_of(m["report"]) for m in found["models"] if m["report"]
-            }
-        return baseline_of(found)
-    except (
-        ArithmeticError,
-        AttributeError,
-        KeyError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
-        reason = f"it has no key {error}" if isinstance(error, KeyError) else str(error)
-        raise UsageError(f"baseline {path}: neither a model nor a JSON report: {reason}") from error
+        if "models" in file:
+            return {m["path"]: baseline_of(m["report"]) for m in file["models"] if m["report"]}
+        return baseline_of(values)
+    except OSError as error:
+        raise UsageError(f"baseline {cannot('read', path, error)}") from error
+    except ValueError as error:
+        raise UsageError(f"baseline {path}: neither a model nor a JSON report: {error}") from error

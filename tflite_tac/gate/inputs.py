@@ -2,11 +2,11 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tflite_tac.errors import UsageError
+from tflite_tac.errors import UsageError, cannot
 from tflite_tac.report.build import as_text
 from tflite_tac.serde.source import ModelInput
 
@@ -50,30 +50,24 @@ def _expand(name: str) -> Iterator[Input]:
     is_pattern = not os.path.lexists(name) and "\0" not in name
     for path in (is_pattern and sorted(glob.glob(name, recursive=True))) or [name]:
         if os.path.isdir(path):
-            yield from _in_folder(path) or [_bad(path, f"it holds no {MODEL_SUFFIX} file")]
+            yield from _in_folder(path) or [_bad(path, f"{path}: it holds no {MODEL_SUFFIX} file")]
         else:
             yield Input(as_text(path), Path(path))
 
 
 def _in_folder(top: str) -> list[Input]:
-    bad: list[Input] = []
-    paths = files_in(top, (MODEL_SUFFIX,), lambda path, problem: bad.append(_bad(path, problem)))
-    return [Input(as_text(str(path)), path) for path in paths] + bad
+    errors: list[OSError] = []
+    found = [Input(as_text(str(path)), path) for path in files_in(top, (MODEL_SUFFIX,), errors)]
+    return found + [_bad(each.filename, cannot("read", each.filename, each)) for each in errors]
 
 
-def files_in(
-    top: str, suffixes: tuple[str, ...], unreadable: Callable[[str, str], None]
-) -> list[Path]:
-    """In depth and through links. `unreadable` is told each folder that can't be listed, and why.
+def files_in(top: str, suffixes: tuple[str, ...], errors: list[OSError]) -> list[Path]:
+    """In depth and through links. Each folder that can't be listed adds to `errors`.
 
     Hidden folders hold tools' own models, and macOS leaves a hidden twin of each file.
     """
-
-    def failed(error: OSError) -> None:
-        unreadable(error.filename, f"cannot read it: {(error.strerror or '').lower()}")
-
     found = []
-    for folder, folders, names in os.walk(top, onerror=failed, followlinks=True):
+    for folder, folders, names in os.walk(top, onerror=errors.append, followlinks=True):
         folders[:] = sorted(n for n in folders if n[0] != "." and not _loops(Path(folder, n)))
         found += sorted(
             Path(folder, n) for n in names if n[0] != "." and n.lower().endswith(suffixes)
@@ -87,5 +81,5 @@ def _loops(folder: Path) -> bool:
     return folder.is_symlink() and folder.resolve() in map(Path.resolve, above)
 
 
-def _bad(path: str, problem: str) -> Input:
-    return Input(as_text(path), None, f"{as_text(path)}: {problem}")
+def _bad(path: str, message: str) -> Input:
+    return Input(as_text(path), None, as_text(message))

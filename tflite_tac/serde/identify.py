@@ -1,5 +1,8 @@
 """Say what a file is when it is not a model, because people mix these up."""
 
+import os
+from contextlib import suppress
+
 from tflite_tac.serde.schema import IDENTIFIER
 
 _BY_PREFIX = {
@@ -11,6 +14,14 @@ _BY_PREFIX = {
     b"GGUF": "a GGUF file; convert the original model to .tflite first",
 }
 _ZIP = b"PK\x03\x04"
+
+
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a regular file that can be read, and begins as a model does."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read(8)[4:] == IDENTIFIER
+    return False
 
 
 def why_not_a_model(data: memoryview) -> str | None:

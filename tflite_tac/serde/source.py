@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tflite_tac.errors import ModelError, UsageError
+from tflite_tac.errors import ModelError, UsageError, cannot
 
 PathLike = str | os.PathLike[str]
 ModelInput = bytes | bytearray | memoryview | PathLike
@@ -57,8 +57,8 @@ class Source:
                     self._bytes = file.read()
                 self.size = len(self._bytes)
         except (OSError, ValueError) as error:
-            reason = "it is a folder" if os.path.isdir(self.path) else _reason(error)
-            raise ModelError(f"{self.path}: cannot read it: {reason}") from error
+            cause = ValueError("it is a folder") if os.path.isdir(self.path) else error
+            raise ModelError(cannot("read", self.path, cause)) from error
 
     def close(self) -> None:
         """Let go of a large file, which Windows can't replace while it is open."""
@@ -93,7 +93,3 @@ class Source:
             status = os.fstat(self._file.fileno())
             if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
                 raise ModelError(f"{self.path}: the file changed after it was read")
-
-
-def _reason(error: Exception) -> str:
-    return (getattr(error, "strerror", None) or str(error)).lower()

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tflite_tac.errors import ModelError, OutputError
-from tflite_tac.files import Chunk
+from tflite_tac.errors import ModelError, OutputError, cannot
+from tflite_tac.files import Chunk, temporary_path
 from tflite_tac.serde.source import PathLike, Source
 from tflite_tac.splitting import manifest
 
@@ -43,21 +43,18 @@ def write_folder(path: PathLike, files: Mapping[str, Iterable[Chunk]], source: S
     except FileNotFoundError as error:
         raise OutputError(f"{name}: cannot write it: its parent folder does not exist") from error
     except (OSError, OutputError) as error:
-        reason = (error.strerror or "").lower() if isinstance(error, OSError) else error
-        raise OutputError(f"{name}: cannot write it: {reason}") from error
+        raise OutputError(cannot("write", name, error)) from error
 
 
 def _replaceable(folder: Path, names: Iterable[str], source: Source) -> list[str]:
     """The files of the former split, its manifest first. A piece that was changed is not one."""
     former = []
-    with suppress(ModelError):
-        pieces = (
-            manifest.read_manifest(folder).pieces if (folder / manifest.NAME).is_file() else None
-        )
-        if pieces is not None:
+    # Reading a pipe of that name would wait for ever.
+    if (folder / manifest.NAME).is_file():
+        with suppress(ModelError):
             former = [manifest.NAME] + [
                 piece.file
-                for piece in pieces
+                for piece in manifest.read_manifest(folder).pieces
                 if (path := folder / piece.file).is_file()
                 and file_sha256(path) == piece.sha256
                 and not source.is_at(path)
@@ -93,8 +90,7 @@ def _write(folder: Path, files: Mapping[str, Iterable[Chunk]]) -> None:
 
 @contextmanager
 def _scratch(parent: Path) -> Iterator[Path]:
-    # Not from `tempfile`, whose folders ignore the umask.
-    path = parent / f".tflite-tac-{os.urandom(6).hex()}.tmp"
+    path = temporary_path(parent)
     try:
         path.mkdir()
         yield path

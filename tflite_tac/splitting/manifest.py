@@ -4,13 +4,13 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
-from typing import Any, get_args, get_origin, get_type_hints
 
-from tflite_tac.errors import ModelError, TacError
+from tflite_tac.errors import ModelError, cannot, suggestion
 from tflite_tac.graph import Quantization, Tensor
-from tflite_tac.settings import read_text
+from tflite_tac.graph.builtin import TYPE_CODES
+from tflite_tac.settings import read_json, typed
 
 NAME = "manifest.json"
 KIND = "tflite-tac split"
@@ -101,48 +101,25 @@ class Manifest:
         return [piece for signature in self.signatures for piece in signature.pieces]
 
     def to_json(self) -> str:
-        text = json.dumps({"kind": KIND, "format": FORMAT, **asdict(self)}, indent=2)
-        # A list of numbers takes one line. Strings hold no raw newline, so none can match.
-        return re.sub(r"\[\n[-+\d.e,\s]+\]", lambda found: json.dumps(json.loads(found[0])), text)
+        return json.dumps({"kind": KIND, "format": FORMAT, **asdict(self)}, indent=2)
 
 
 def read_manifest(folder: Path) -> Manifest:
     """Raises ModelError unless the pieces can be chained as it says. Unknown keys are ignored."""
     path = folder / NAME
     try:
-        values = json.loads(read_text(path))
+        values = read_json(path)
         if not isinstance(values, dict) or values.get("kind") != KIND:
             raise ValueError("it is not the manifest of a split model")
-        version = _parsed(int, values.get("format"), "format")
-        if version != FORMAT:
-            raise ValueError(f"it has format {version}; this tflite-tac reads format {FORMAT}")
-        manifest: Manifest = _parsed(Manifest, values, "")
+        if (version := values.get("format")) != FORMAT:
+            raise ValueError(f"it has format {version!r}; this tflite-tac reads format {FORMAT}")
+        manifest = typed(values, Manifest)
         _check(manifest)
-    except TacError as error:
-        raise ModelError(str(error)) from error
-    except json.JSONDecodeError as error:
-        raise ModelError(f"{path}: not valid JSON: {error}") from error
-    except (ValueError, OverflowError, RecursionError) as error:
+    except OSError as error:
+        raise ModelError(cannot("read", path, error)) from error
+    except ValueError as error:
         raise ModelError(f"{path}: {error}") from error
     return manifest
-
-
-def _parsed(kind: Any, value: Any, place: str) -> Any:
-    """`value` from JSON as a `kind`: one of the classes above, or the type of one's field."""
-    wanted = dict if is_dataclass(kind) else list if get_origin(kind) else kind
-    if type(value) is not wanted and (type(value), wanted) != (int, float):
-        word = {dict: "an object", list: "a list", str: "text", bool: "true or false"}
-        raise ValueError(f"{place} must be {word.get(wanted, 'a number')}, not {value!r:.40}")
-    if wanted is list:
-        return tuple(_parsed(get_args(kind)[0], v, f"{place}[{i}]") for i, v in enumerate(value))
-    if wanted is dict:
-        types, prefix = get_type_hints(kind), place and f"{place}."
-        return kind(
-            *(_parsed(types[f.name], value.get(f.name), prefix + f.name) for f in fields(kind))
-        )
-    if wanted is float and not math.isfinite(value):
-        raise ValueError(f"{place} must be finite")
-    return kind(value)
 
 
 def _check(manifest: Manifest) -> None:
@@ -156,17 +133,31 @@ def _check(manifest: Manifest) -> None:
         if not _FILE_NAME.fullmatch(piece.file):
             raise ValueError(f"{piece.file!r} is not the name of a .tflite file in its folder")
     for signature in manifest.signatures:
+        _check_values(signature)
         _check_flow(signature)
+
+
+def _check_values(signature: SignatureEntry) -> None:
+    numbers = [*astuple(signature.estimates), *(piece.estimate for piece in signature.pieces)]
+    for tensor in signature.tensors:
+        numbers += tensor.scale
+        if tensor.dtype not in TYPE_CODES and not re.fullmatch(r"TYPE_\d+", tensor.dtype):
+            hint = suggestion(tensor.dtype, TYPE_CODES)
+            raise ValueError(f"tensor {tensor.name!r} has the unknown dtype {tensor.dtype!r}{hint}")
+        if tensor.shape_signature and len(tensor.shape_signature) != len(tensor.shape):
+            raise ValueError(f"the two shapes of tensor {tensor.name!r} differ in rank")
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError("an estimate or a scale is not finite")
 
 
 def _check_flow(signature: SignatureEntry) -> None:
     _check_unique("tensor", (tensor.name for tensor in signature.tensors))
     _check_unique("input", (binding.name for binding in signature.inputs))
     _check_unique("output", (binding.name for binding in signature.outputs))
-    for tensor in signature.tensors:
-        if tensor.shape_signature and len(tensor.shape_signature) != len(tensor.shape):
-            raise ValueError(f"the two shapes of tensor {tensor.name!r} differ in rank")
     known = {binding.tensor for binding in signature.inputs}
+    # A signature that only hands its inputs back needs no piece.
+    if not signature.pieces and any(binding.tensor not in known for binding in signature.outputs):
+        raise ValueError(f"signature {signature.key!r} lists no pieces to compute its outputs")
     steps = [(piece.file, piece.inputs, piece.outputs) for piece in signature.pieces]
     for reader, inputs, outputs in (
         *steps,
