@@ -71,9 +71,9 @@ def test_a_profile_can_be_calibrated_again_in_place(fit_table, tmp_path):
 
 
 def test_own_models_are_found_from_the_table(tmp_path):
-    names = ["a.tflite", "b", "sub\\c.tflite", "/data/local/tmp/d.tflite", "E.TFLITE", "a"]
+    names = ["a.tflite", "b", "sub\\c.tflite", str(tmp_path / "d.tflite"), "./e.tflite", "a"]
     (tmp_path / "sub").mkdir()
-    lines = []
+    lines = ["model,device,milliseconds"]
     for name, file, case in zip(
         names, ["a", "b", "sub/c", "d", "e", "a"], [*CASES[:5], CASES[0]], strict=True
     ):
@@ -83,6 +83,18 @@ def test_own_models_are_found_from_the_table(tmp_path):
     (found,) = tflite_tac.calibrate(timings=tmp_path / "t.csv").fits
     assert [case.model.lower() for case in found.held_out] == [f"{n}.tflite" for n in "abcde"]
     assert found.median_error < 0.01
+
+
+def test_a_missing_file_is_not_replaced_by_its_namesake(fit_table, tmp_path):
+    (tmp_path / "net.tflite").write_bytes(data(CASES[0]))
+    done = fit_table([*rows("CPU"), "v2/net.tflite,CPU,1"])
+    assert done.status == 2
+    assert "'v2/net.tflite' is neither a file" in done.err and "mean net.tflite?" in done.err
+
+
+def test_a_reference_that_is_not_utf8_still_gives_a_readable_profile(fit_table, tmp_path):
+    assert fit_table(rows("CPU"), "--reference", "Téléphone \udce9").status == 0
+    assert load_profile(tmp_path / "p.toml").reference.startswith("Téléphone ?")
 
 
 def test_one_slow_repeat_is_outvoted(fit_table, tmp_path):
@@ -127,8 +139,8 @@ def test_a_refusal_is_one_line_and_writes_nothing(fit_table, tmp_path, lines, fl
         (["-o", "missing/p.toml"], "its folder does not exist"),
         (["-o", "."], "it is a folder"),
         (["-o", "t.csv", "--timings", "t.csv"], "is the table of timings"),
-        (["-o", "p.toml", "--threads", "0"], "threads must be from 1"),
-        (["-o", "p.toml", "--seconds", "nan"], "seconds must be above 0"),
+        (["-o", "p.toml", "--threads", "0"], "threads must be a whole number above 0"),
+        (["-o", "p.toml", "--seconds", "nan"], "seconds must be a number above 0"),
         (["-o", "p.toml", "--devices", "nnapi"], "NNAPI can't be timed on this machine"),
         (["--write-suite", "t.csv"], "cannot make that folder"),
     ],

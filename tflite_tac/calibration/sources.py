@@ -138,23 +138,19 @@ def read_table(
 
 
 def _find(timing: Timing, table: Path, cases: dict[str, Case]) -> Path | Case:
-    """A path from the table's folder, then a file name in that folder, then a suite model."""
+    """A path from the table's folder, or else a suite model. The suffix may be left out."""
     # This flavour takes both kinds of slash, so a table may come from any system.
     named = PureWindowsPath(timing.model)
-    for relative in (named.as_posix(), named.name):
-        for suffix in ("", ".tflite"):
-            if os.path.isfile(path := table.parent / os.path.expanduser(relative + suffix)):
-                return path.resolve()
+    for suffix in ("", ".tflite"):
+        if os.path.isfile(path := table.parent / os.path.expanduser(named.as_posix() + suffix)):
+            return path.resolve()
     stem = named.name.lower().removesuffix(".tflite")
     if stem in cases:
         return cases[stem]
     beside = [path.name for path in table.parent.glob("*.tflite")]
-    for name in beside:
-        if name.lower() == f"{stem}.tflite":
-            return (table.parent / name).resolve()
     raise UsageError(
         f"{table}: line {timing.line}: {timing.model!r} is neither a file, counting from the "
-        f"table's folder, nor a model of the suite{suggestion(stem, [*beside, *cases])}"
+        f"table's folder, nor a model of the suite{suggestion(named.name, [*beside, *cases])}"
     )
 
 
