@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tflite_tac.errors import UsageError, suggestion
+from tflite_tac.graph import Signature
 from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.graph.interface import entry_points
 from tflite_tac.runtime.accelerator_log import (
     AcceleratorLog,
     Adapter,
@@ -24,10 +26,15 @@ from tflite_tac.runtime.accelerator_log import (
 )
 from tflite_tac.runtime.child import Child, RuntimeFailure
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import read_model
+from tflite_tac.serde.source import ModelInput
+from tflite_tac.settings import checked_number
 
 TIME_LIMIT_S = 180.0
-
-ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+_RAN_A_COPY = (
+    "The GPU ran a copy with a signature, because CompiledModel can't create buffers for inputs "
+    "or outputs that share a name. An app must make those buffers itself, or rename the tensors."
+)
 
 
 @dataclass(frozen=True)
@@ -51,11 +58,7 @@ class Runtime:
     """
 
     def __init__(self, *, time_limit_s: float = TIME_LIMIT_S) -> None:
-        if not (isinstance(time_limit_s, int | float) and 0 < time_limit_s <= 1e6):
-            raise UsageError(
-                f"the time limit must be above 0 and at most 1e6 s, not {time_limit_s!r}"
-            )
-        self.time_limit_s = time_limit_s
+        self.time_limit_s = checked_number("the time limit", time_limit_s, positive=True, most=1e6)
         """For each load or run."""
         self._child: Child | None = None
         self._handles = itertools.count()
@@ -71,17 +74,20 @@ class Runtime:
         if self._child:
             self._child.close()
 
-    def load_cpu(
-        self, model: ModelSource, *, xnnpack: bool = True, threads: int = 1
-    ) -> LoadedModel:
+    def load_cpu(self, model: ModelInput, *, xnnpack: bool = True, threads: int = 1) -> LoadedModel:
         """Load with the Interpreter, which also takes variable tensors and strings."""
         return self._load("load_cpu", model, xnnpack, threads)[0]
 
     def load_gpu(
-        self, model: ModelSource, *, cpu_fallback: bool = True, enforce_f32: bool = True
+        self, model: ModelInput, *, cpu_fallback: bool = True, enforce_f32: bool = True
     ) -> LoadedModel:
         """Load with CompiledModel. Without `cpu_fallback`, an op left on the CPU is a failure."""
         loaded, log = self._load("load_gpu", model, cpu_fallback, enforce_f32)
+        if loaded._call("repeats_names"):
+            loaded.close()
+            model = _with_signature(model)
+            loaded, log = self._load("load_gpu", model, cpu_fallback, enforce_f32)
+            loaded.notes.append(_RAN_A_COPY)
         if repeats_itself(log):
             # For the GPU alone, loading stops before the step that prepares loops again.
             try:
@@ -101,13 +107,13 @@ class Runtime:
                 self._adapter = self._adapter or Adapter("GPU", is_software=False)
         return self._adapter
 
-    def _load(self, method: str, model: ModelSource, *options: object) -> tuple[LoadedModel, str]:
+    def _load(self, method: str, model: ModelInput, *options: object) -> tuple[LoadedModel, str]:
         if self._child is None or not self._child.alive:
             self._child = Child()
         source = os.path.abspath(model) if isinstance(model, str | os.PathLike) else bytes(model)
         handle, log = next(self._handles), ""
         try:
-            _, log = self._child.call(method, (handle, source, *options), self.time_limit_s)
+            _, log = self._child.ask(method, (handle, source, *options), self.time_limit_s)
         except RuntimeFailure as failure:
             log = failure.log
             raise
@@ -117,12 +123,22 @@ class Runtime:
         return LoadedModel(self, self._child, handle), log
 
 
+def _with_signature(source: ModelInput) -> bytes:
+    """A copy of a model without signatures, in which one gives each end a name of its own."""
+    model = read_model(source).model
+    (main,) = entry_points(model).values()
+    signature = Signature("", 0, tuple(main.inputs.items()), tuple(main.outputs.items()))
+    return model_bytes(replace(model, signatures=(signature,)))
+
+
 class LoadedModel:
     """A model in the child process. Its state lasts from one run to the next."""
 
     def __init__(self, runtime: Runtime, child: Child, handle: int) -> None:
         self.accelerator = AcceleratorLog()
         """What the GPU accelerator reported at load; empty for a model loaded on the CPU."""
+        self.notes: list[str] = []
+        """Where this run differs from an app's."""
         self._runtime = runtime
         self._child: Child | None = child
         self._handle = handle
@@ -184,4 +200,4 @@ class LoadedModel:
     def _call(self, method: str, *arguments: object) -> Any:
         if self._child is None or not self._child.alive:
             raise RuntimeFailure("the model is no longer loaded: it was closed, or LiteRT stopped")
-        return self._child.call(method, (self._handle, *arguments), self._runtime.time_limit_s)[0]
+        return self._child.ask(method, (self._handle, *arguments), self._runtime.time_limit_s)[0]

@@ -1,29 +1,24 @@
 """The script that the child process runs: the only code that imports LiteRT.
 
-It answers pickled (method, arguments) requests with (error, result), and imports nothing of the
-package, so that it starts quickly. A model without signatures gets one, whose key is "".
+A model without signatures gets one, whose key is "".
 """
 
 import os
-import pickle
-import sys
 import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from tflite_tac.graph.interface import unique_names
+from tflite_tac.process import serve
+
 Arrays = dict[str, Any]
 PortList = list[tuple[str, tuple[int, ...], str]]
 
 
-def _unique(names: list[str]) -> list[str]:
-    """Tensor names, with the position added to one that is empty or was used before."""
-    return [n if n and n not in names[:at] else f"{n}#{at}" for at, n in enumerate(names)]
-
-
 def _port(name: str, details: dict[str, Any]) -> tuple[str, tuple[int, ...], str]:
-    import numpy as np
-
     dtype = details["dtype"]
     shape = tuple(int(size) for size in details["shape"])
     return name, shape, dtype if isinstance(dtype, str) else np.dtype(dtype).name
@@ -54,7 +49,7 @@ class _Interpreted:
     def _named(self, indices: list[int]) -> dict[str, int]:
         present = [int(index) for index in indices if index >= 0]
         names = [self.core.TensorName(index, 0) for index in present]
-        return dict(zip(_unique(names), present, strict=True))
+        return dict(zip(unique_names(names), present, strict=True))
 
     def ports(self) -> dict[str, list[PortList]]:
         details = self.model._get_tensor_details
@@ -64,8 +59,6 @@ class _Interpreted:
         }
 
     def feed(self, key: str, arrays: Arrays) -> Callable[[], object]:
-        import numpy as np
-
         subgraph, inputs, _ = self.ends[key]
         for name, index in inputs.items():
             shape = arrays[name].shape
@@ -82,8 +75,6 @@ class _Interpreted:
         return {name: self._read(at, subgraph) for name, at in outputs.items()}
 
     def _read(self, index: int, subgraph: int) -> Any:
-        import numpy as np
-
         shape = self.core.TensorSize(index, subgraph)
         if 0 in shape:
             # LiteRT refuses to hand over an empty tensor, such as that of a WHERE with no hits.
@@ -114,7 +105,7 @@ class _Compiled:
         _, signature = self.signatures[key]
         details = getattr(self.model, f"get_{end}_tensor_details")(signature["key"])
         names = signature[f"{end}s"]
-        return [_port(new, details[old]) for new, old in zip(_unique(names), names, strict=True)]
+        return [_port(n, details[old]) for n, old in zip(unique_names(names), names, strict=True)]
 
     def ports(self) -> dict[str, list[PortList]]:
         return {k: [self._ports(k, "input"), self._ports(k, "output")] for k in self.signatures}
@@ -135,8 +126,6 @@ class _Compiled:
         return lambda: self.model.run_by_index(index, inputs, outputs)
 
     def results(self, key: str) -> Arrays:
-        import numpy as np
-
         found = {}
         for (name, _, _), buffer in zip(
             self._ports(key, "output"), self.buffers[key][1], strict=True
@@ -171,6 +160,13 @@ class Worker:
     def load_gpu(self, handle: int, model: str | bytes, cpu: bool, enforce_f32: bool) -> None:
         self.models[handle] = _Compiled(model, self.environment, cpu, enforce_f32)
 
+    def repeats_names(self, handle: int) -> bool:
+        """Whether a model on the GPU has no signature, and inputs or outputs that share a name."""
+        model = self.models[handle]
+        assert isinstance(model, _Compiled)
+        _, bare = model.signatures.get("", (0, {"inputs": [], "outputs": []}))
+        return any(len(set(bare[end])) < len(bare[end]) for end in ("inputs", "outputs"))
+
     def unload(self, handle: int) -> None:
         del self.models[handle]
 
@@ -194,25 +190,13 @@ class Worker:
             times_us.append((time.perf_counter() - start) * 1e6)
         return times_us
 
-
-def serve() -> None:
-    # Whatever LiteRT prints must go to the log, not into the answers.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    worker = Worker()
-    while True:
+    def answer(self, method: str, arguments: tuple[Any, ...]) -> tuple[str | None, object]:
+        """An error's text or None, and the result."""
         try:
-            method, arguments = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            os._exit(0)  # The accelerator's destructors can crash.
-        answer: tuple[str | None, object]
-        try:
-            answer = (None, getattr(worker, method)(*arguments))
+            return None, getattr(self, method)(*arguments)
         except Exception as error:
-            answer = (str(error) or type(error).__name__, None)
-        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
-        answers.flush()
+            return str(error) or type(error).__name__, None
 
 
 if __name__ == "__main__":
-    serve()
+    serve(Worker().answer)
