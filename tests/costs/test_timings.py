@@ -26,6 +26,7 @@ def read(tmp_path):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("GPU", "\uff27\uff30\uff35"),
         "Café;;\nModel;Device;Durée (µs)\na;CPU;1\xa0500\nb;GPU;1234500 µs\n".encode("cp1252"),
         ("Модели\n" + CLEAN).encode("cp1251"),
         "sep=;\nModel;Device;Milliseconds\na;cpu;1,5\nb;gpu;1.234,5\n",

@@ -130,7 +130,7 @@ def _timings(
         if not model or not device:
             raise ValueError(f"line {line} names no {'device' if model else 'model'}")
         require_decoded(f"{model} {device} {time}", f"line {line}")
-        entries.append((line, model, device.upper(), time))
+        entries.append((line, model, unicodedata.normalize("NFKC", device).upper(), time))
     numerals = Numerals([_split_unit(entry[3])[0] for entry in entries], delimiter)
     return [
         Timing(line, model, device, _microseconds(line, time, numerals, unit_us))
