@@ -1,6 +1,5 @@
 # Each target makes the virtual environment that it needs, in .venv.
 PYTHON ?= python3
-FLATC ?= flatc
 BIN := .venv/bin
 
 .PHONY: demo test lint generate
@@ -19,7 +18,9 @@ lint: .venv/.test .venv/.lint
 
 # Only for maintainers: all that this writes is committed.
 generate: .venv/.test
-	$(FLATC) --python --gen-onefile -o tflite_tac/generated schema/runtime_metadata.fbs
+	$(BIN)/python -m scripts.make_report_schema
+	$(BIN)/python -m scripts.supported_ops
+	$(BIN)/python -m scripts.rule_table
 	$(BIN)/python -m scripts.make_schema_table
 	$(BIN)/python examples/make_demo_model.py
 

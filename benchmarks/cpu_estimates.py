@@ -12,11 +12,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from tflite_tac.analysis.work import WEIGHTED_CLASSES, work
 from tflite_tac.calibration.calibrate import calibrate
 from tflite_tac.calibration.equations import constants_of, sample_of
 from tflite_tac.calibration.measure import fastest_runs_us, load_each
 from tflite_tac.calibration.suite import suite
-from tflite_tac.graph.work import WEIGHTED_CLASSES, work
 from tflite_tac.hardware.profile import load_profile
 from tflite_tac.runtime import Runtime
 from tflite_tac.serde.reader import read_model

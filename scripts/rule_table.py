@@ -7,8 +7,7 @@ import inspect
 import re
 from pathlib import Path
 
-import tflite_tac.rewrites.rules  # noqa: F401 (it declares them)
-from tflite_tac.rewrites.rule import RULES
+from tflite_tac.rewrites.rules import RULES
 
 PAGE = Path(__file__).parents[1] / "docs" / "rewrites.md"
 TABLE = re.compile(r"^\| Rule \| Effect \|\n(\|.*\n)+", re.MULTILINE)
@@ -20,7 +19,7 @@ def page_text():
         effect = (
             inspect.getdoc(rule.propose).split("\n\n")[0].replace("\n", " ").replace("|", r"\|")
         )
-        marks = " **Lossy.**" * rule.lossy + " *Tidies.*" * rule.tidy
+        marks = " **Lossy.**" * rule.lossy + " *Canonicalizes.*" * rule.canonical
         rows.append(f"| `{name}` | {effect}{marks} |")
     return TABLE.sub(lambda _: "\n".join(rows) + "\n", PAGE.read_text(encoding="utf-8"))
 

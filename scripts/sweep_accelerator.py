@@ -10,8 +10,7 @@ import sys
 from collections import Counter
 
 from tests.gpu import cases
-from tests.gpu.differential import observe
-from tflite_tac.placement.forecast import forecast_model
+from tests.gpu.differential import forecast, observe
 from tflite_tac.runtime import Runtime
 
 REQUIRED_AGREEMENT = 0.99
@@ -24,7 +23,7 @@ def compare(names: list[str], cpu: Runtime, gpu: Runtime) -> Counter[str]:
         if (observed := observe(case, cpu, gpu)) is None:
             counts["invalid"] += 1
             continue
-        expected = forecast_model(case.model)
+        expected = forecast(case.model)
         if not observed.same_placement(expected):
             result = "placement differs"
         elif observed.wrong is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import tflite_tac
+from scripts import make_schema_table
 from tests.fixtures.models import DEMO
 
 PACKAGE = Path(tflite_tac.__file__).parent
@@ -27,11 +28,11 @@ LAYERS = [
     {"serde"},
     {"analysis"},
     {"graph"},
-    {"generated", "files", "settings", "limits", "process"},
+    {"files", "settings", "limits", "process"},
     {"errors", "version"},
 ]
 HOMES = {
-    "flatbuffers": {"serde", "generated"},
+    "flatbuffers": {"serde"},
     "tflite": set(),
     "ai_edge_litert": {"runtime"},
     "highspy": {"placement", "calibration"},
@@ -118,3 +119,22 @@ def test_a_command_imports_only_what_it_uses(command, also_unused, tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", code, *command, DEMO], cwd=tmp_path)
     assert done.returncode == 0
+
+
+def test_a_users_own_tflite_module_does_no_harm(tmp_path):
+    (tmp_path / "tflite.py").write_text("raise SystemExit(7)")
+    command = [
+        sys.executable,
+        "-m",
+        "tflite_tac",
+        "annotate",
+        DEMO,
+        "-o",
+        "out.tflite",
+        "--rewrite",
+    ]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0
+
+
+def test_the_table_of_the_schema_is_current():
+    assert make_schema_table.PATH.read_text(encoding="utf-8") == make_schema_table.table_text()

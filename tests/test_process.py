@@ -60,4 +60,6 @@ def test_repeated_names_reach_the_right_tensors(runtime, gpu):
 @ON_EACH
 def test_a_model_with_repeated_names_passes_against_itself(gpu):
     model = without_signatures(["a", "a", "a#1"])
-    assert tflite_tac.verify(model, model, gpu=gpu).passed
+    result = tflite_tac.verify(model, model, gpu=gpu)
+    assert result.passed
+    assert ("can't create buffers" in str(result)) == gpu

@@ -75,3 +75,10 @@ def _temporary_for(target: Path, existing: os.stat_result | None) -> Iterator[Bi
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as error:
+        raise OutputError(f"{folder}: cannot make that folder: {error}") from error

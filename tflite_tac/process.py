@@ -13,7 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, Any, Self
 
 
 class ChildDied(Exception):
@@ -96,3 +96,16 @@ def serve(answer: Callable[..., object]) -> None:
             pickle.dump(answer(*pickle.load(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()
     os._exit(0)  # The GPU accelerator's destructors can crash.
+
+
+class Closing:
+    """Something that holds a process, or a model in one. A `with` block closes it."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from scripts.default_costs.architectures import build
+from tflite_tac.calibration.calibrate import device_settings
 from tflite_tac.calibration.equations import TRANSFERS, constants_of, sample_of
 from tflite_tac.calibration.fit import Sample, fit
-from tflite_tac.calibration.profile_text import device_settings
 from tflite_tac.hardware.latency import Rate
 from tflite_tac.hardware.profile import Profile, load_profile, profile_from
 from tflite_tac.settings import read_toml

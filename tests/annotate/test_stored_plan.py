@@ -12,6 +12,9 @@ import tflite_tac
 from tests.cli import tac
 from tests.fixtures import litert_schema as litert
 from tests.fixtures.models import DEMO, EXAMPLES, branching, dense, running_example, saved
+from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
+from tflite_tac.hardware.registry import SUPPORT
 from tflite_tac.serde.new_model import model_bytes
 
 SCHEMA = EXAMPLES.parent / "schema" / "runtime_metadata.fbs"
@@ -217,3 +220,20 @@ def test_the_exported_plan_keeps_a_dotted_name_and_spares_the_input(tmp_path):
     assert (tmp_path / "v1.1.rtmeta").exists()
     with pytest.raises(tflite_tac.UsageError, match="would overwrite the input"):
         result.save(tmp_path / "in.tflite", export_runtime_metadata=True)
+
+
+def test_a_hazard_that_became_known_later_leaves_the_plan_readable(monkeypatch):
+    g = GraphBuilder()
+    data = model_bytes(g.model(g.op("SOFTMAX", [g.input([8])], beta=1.0)))
+    with monkeypatch.context() as earlier:
+        book = ML_DRIFT.extended(without=["softmax-rank-1"])
+        earlier.setitem(SUPPORT, "litert-gpu", lambda: book)
+        data = tflite_tac.annotate(data, pin=".*=GPU").to_bytes()
+    report = tflite_tac.inspect(data)
+    assert (report.stored_plan, report.plan.stored, report.plan.by_device["GPU"].ops) == (
+        "current",
+        True,
+        1,
+    )
+    assert [hazard.kind for hazard in report.hazards] == ["softmax-rank-1"]
+    assert "annotate again" in report.warnings[0]

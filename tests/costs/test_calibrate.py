@@ -9,6 +9,7 @@ import tflite_tac
 from tests.cli import tac
 from tflite_tac.calibration import sources
 from tflite_tac.calibration.suite import suite
+from tflite_tac.hardware.litert.classic import CLASSIC
 from tflite_tac.hardware.profile import load_profile
 from tflite_tac.runtime import Adapter, Runtime
 from tflite_tac.serde.new_model import model_bytes
@@ -65,7 +66,7 @@ def test_a_profile_can_be_calibrated_again_in_place(fit_table, tmp_path):
     assert fit_table(rows("GPU"), "--profile", path, "--reference", "A").status == 0
     profile = load_profile(path)
     assert profile.devices["GPU"].refused_ops == {"TANH"}
-    assert profile.devices["GPU"].support.delegate == "classic"
+    assert profile.devices["GPU"].support is CLASSIC
     assert profile.reference == "A as CPU and GPU, Pixel 3 as NNAPI"
     assert cost_us(CASES[1], "CPU", path) == pytest.approx(3 * cost_us(CASES[1], "CPU"), rel=0.02)
 

@@ -6,7 +6,7 @@ import tflite_tac
 from scripts.default_costs import __main__ as script
 from scripts.default_costs import fitting
 from scripts.default_costs.architectures import build
-from tflite_tac.graph.work import WEIGHTED_CLASSES, work
+from tflite_tac.analysis.work import WEIGHTED_CLASSES, work
 from tflite_tac.hardware.profile import load_profile
 from tflite_tac.serde.new_model import model_bytes
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from tflite_tac.analysis.work import _COUNTERS, work
 from tflite_tac.calibration.network import Network
 from tflite_tac.calibration.suite import suite
 from tflite_tac.graph import Op, Sparsity, Tensor
 from tflite_tac.graph.builtin import OP_CODES, options_for
-from tflite_tac.graph.work import _COUNTERS, work
 from tflite_tac.hardware.profile import load_profile
 
 

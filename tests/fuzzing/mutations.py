@@ -18,8 +18,8 @@ from tests.gpu import cases
 from tests.rewrites import drawn_ops, test_long_integers, test_static_shapes, test_ways_out
 from tflite_tac.graph import NO_OPTIONS, Quantization
 from tflite_tac.graph.builtin import OP_CODES, options_for
+from tflite_tac.graph.edit import with_tensors
 from tflite_tac.graph.tensor import BITS
-from tflite_tac.rewrites.proposal import with_tensors
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.options import layout
 from tflite_tac.serde.reader import read_model

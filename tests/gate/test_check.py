@@ -209,10 +209,11 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
 
+    monkeypatch.setenv("TERM", "xterm")
+
     assert execute(["check", "."]) == 0
 
-    assert "] 1/2" in terminal.getvalue()
-    assert terminal.getvalue().endswith(" \r")
+    assert "checking" in terminal.getvalue() and "100%" in terminal.getvalue()
 
 
 @pytest.mark.corpus

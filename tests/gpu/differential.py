@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import tflite_tac
-from tflite_tac.hardware.gpu.cpu_kernels import VERSIONS
+from tests.fixtures.models import cpu_versions
 from tflite_tac.runtime import RuntimeFailure
 from tflite_tac.serde.new_model import model_bytes
 
@@ -22,7 +22,7 @@ class Outcome:
         return (self.loads, self.cpu_ops) == (other.loads, other.cpu_ops)
 
 
-def forecast_model(model):
+def forecast(model):
     report = tflite_tac.inspect(model_bytes(model), profile="litert").to_dict()
     ops = {(s["index"], op["index"]): op for s in report["subgraphs"] for op in s["ops"]}
     on_gpu = {place for place, op in ops.items() if op["forecast"] == "GPU"}
@@ -41,7 +41,7 @@ def observe(case, cpu, gpu):
     """None if the CPU kernels reject the case, which the generator does not rule out."""
     data, expected = model_bytes(case.model), None
     ops = [op for subgraph in case.model.subgraphs for op in subgraph.ops]
-    if all(op.type in VERSIONS for op in ops):
+    if all(op.type in cpu_versions() for op in ops):
         try:
             with cpu.load_cpu(data, xnnpack=False) as loaded:
                 expected = loaded.run(case.inputs)

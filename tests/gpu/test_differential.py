@@ -3,9 +3,10 @@
 import pytest
 
 from tests.gpu import cases
-from tests.gpu.differential import observe
-from tflite_tac.hardware.gpu.forms import FORMS, LLM_KERNELS
-from tflite_tac.placement.forecast import forecast_model
+from tests.gpu.differential import forecast, observe
+from tflite_tac.graph.ops import LLM_KERNELS
+from tflite_tac.hardware.litert.classic import CLASSIC
+from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
 
 _SAMPLE = cases.names("sample", each_op=1, graphs=24)
 _BATCHES = 8
@@ -13,7 +14,7 @@ _BATCHES = 8
 
 def test_the_generator_covers_every_op_of_both_delegates():
     # The kernels for language models need attributes and caches that it does not build.
-    assert {*FORMS["litert"], *FORMS["classic"]} - set(cases.OPS) == set(LLM_KERNELS.split())
+    assert {*ML_DRIFT.kernels, *CLASSIC.kernels} - set(cases.OPS) == LLM_KERNELS
 
 
 @pytest.mark.accelerator
@@ -23,7 +24,7 @@ def test_the_forecast_agrees_with_the_accelerator(batch, runtime):
     for name in _SAMPLE[batch::_BATCHES]:
         case = cases.by_name(name)
         if observed := observe(case, runtime, runtime):
-            expected = forecast_model(case.model)
+            expected = forecast(case.model)
             assert observed.same_placement(expected), (name, observed, expected)
             assert expected.wrong or not observed.wrong, f"{name}: a wrong output has no hazard"
             compared += 1

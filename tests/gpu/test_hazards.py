@@ -1,20 +1,19 @@
 import pytest
 
-from tests.gpu.differential import observe
+from tests.gpu.differential import forecast, observe
 from tests.gpu.hazard_examples import EXAMPLES
-from tflite_tac.hardware.gpu.rulebook import HAZARDS, NEIGHBOUR_HAZARDS
-from tflite_tac.placement.forecast import forecast_model
+from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
+from tflite_tac.hardware.rulebook import SUBGRAPH
 
 
 def test_every_kind_has_an_example():
-    lists = [rules for (delegate, _), rules in HAZARDS.items() if delegate == "litert"]
-    kinds = {rule.kind for rules in (*lists, *NEIGHBOUR_HAZARDS.values()) for rule in rules}
+    kinds = {rule.name for rule in ML_DRIFT.hazards if rule.scope != SUBGRAPH}
     assert kinds == {name.partition(",")[0] for name in EXAMPLES}
 
 
 @pytest.mark.parametrize("kind", EXAMPLES)
 def test_the_hazard_is_reported_and_its_neighbour_is_not(kind):
-    harmful, harmless = (forecast_model(case.model) for case in EXAMPLES[kind])
+    harmful, harmless = (forecast(case.model) for case in EXAMPLES[kind])
     assert kind.partition(",")[0] in harmful.remarks.split("; ")
     assert (harmless.loads, harmless.wrong) == (True, False)
 
@@ -23,6 +22,6 @@ def test_the_hazard_is_reported_and_its_neighbour_is_not(kind):
 @pytest.mark.parametrize("kind", EXAMPLES)
 def test_the_accelerator_shows_the_hazard_and_not_on_its_neighbour(kind, runtime):
     for case in EXAMPLES[kind]:
-        expected, observed = forecast_model(case.model), observe(case, runtime, runtime)
+        expected, observed = forecast(case.model), observe(case, runtime, runtime)
         assert observed.same_placement(expected), observed
         assert observed.wrong == expected.wrong

@@ -7,24 +7,20 @@ import numpy as np
 import pytest
 
 from scripts import supported_ops
+from tests.fixtures.models import cpu_versions
 from tests.gpu import cases
-from tests.gpu.differential import Outcome, observe
+from tests.gpu.differential import Outcome, forecast, observe
 from tests.gpu.sketch import STRIDE_1, one, several
 from tflite_tac.graph import NO_OPTIONS, Model, Padding, Quantization, Tensor
 from tflite_tac.graph.builder import GraphBuilder
-from tflite_tac.hardware.gpu import (
-    ClassicGpuSupport,
-    LitertGpuSupport,
-    RuntimeCpuSupport,
-    highest_version,
-)
-from tflite_tac.hardware.gpu.cpu_kernels import VERSIONS
-from tflite_tac.placement.forecast import forecast_model
+from tflite_tac.hardware.litert.classic import CLASSIC
+from tflite_tac.hardware.litert.cpu import LITERT_CPU
+from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
 from tflite_tac.runtime import RuntimeFailure
-from tflite_tac.serde.attributes import read_attributes
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.options import read_attributes
 
-LITERT, CLASSIC, CPU = LitertGpuSupport(), ClassicGpuSupport(), RuntimeCpuSupport()
+LITERT, CPU = ML_DRIFT, LITERT_CPU
 
 
 def last_verdict(support, case):
@@ -33,7 +29,7 @@ def last_verdict(support, case):
 
 
 def problems(support, model):
-    return support.load_problems(model, [range(len(each.ops)) for each in model.subgraphs])
+    return support.graph_hazards(model, [range(len(each.ops)) for each in model.subgraphs])
 
 
 def test_the_supported_ops_page_is_current():
@@ -76,11 +72,6 @@ def test_the_empty_shape_of_a_scalar_is_a_constant():
 def test_delegates_skip_a_validation_subgraph():
     subgraph = replace(one("ABS", ["f 4"]).model.subgraphs[0], name="VALIDATION:main")
     assert "VALIDATION:" in LITERT.verdict(subgraph.ops[0], subgraph).refusals[0]
-
-
-def test_highest_version():
-    assert [highest_version("ADD"), highest_version("ADD", "classic")] == [6, 2]
-    assert highest_version("SQUEEZE") is None
 
 
 @pytest.mark.parametrize(
@@ -166,7 +157,7 @@ def test_a_custom_op_leaves_loading_to_the_app(code, kind):
 
 
 def test_the_cpu_has_kernels_up_to_the_listed_versions(runtime):
-    for op, versions in VERSIONS.items():
+    for op, versions in cpu_versions().items():
         graph = GraphBuilder()
         x = graph.input([1])
         graph.add("ABS", [x], [x])
@@ -196,7 +187,7 @@ def resizable(op, *operands, shape=(-1, 4)):
     ],
 )
 def test_a_resizable_dimension_alone_is_not_dynamic(case, loads, runtime):
-    assert forecast_model(case.model).loads == observe(case, runtime, runtime).loads == loads
+    assert forecast(case.model).loads == observe(case, runtime, runtime).loads == loads
 
 
 def any_image(padding, *, size=-1, enlarged=False):
@@ -211,12 +202,12 @@ def any_image(padding, *, size=-1, enlarged=False):
 @pytest.mark.accelerator
 def test_a_window_must_fit_the_stored_size(runtime):
     for model in (any_image(Padding.VALID), any_image(Padding.VALID, size=1)):
-        assert forecast_model(model) == Outcome(False, remarks="placeholder-size")
+        assert forecast(model) == Outcome(False, remarks="placeholder-size")
         with pytest.raises(RuntimeFailure, match="failed to prepare"):
             runtime.load_gpu(model_bytes(model))
     for model in (any_image(Padding.SAME), any_image(Padding.VALID, enlarged=True)):
         with runtime.load_gpu(model_bytes(model)) as loaded:
-            assert forecast_model(model) == Outcome(True, loaded.accelerator.cpu_ops, False)
+            assert forecast(model) == Outcome(True, loaded.accelerator.cpu_ops, False)
 
 
 @pytest.mark.accelerator
@@ -227,7 +218,7 @@ def test_an_input_that_is_also_an_output_is_lost(copied, runtime):
         return [s("RESHAPE", [x, [1, 4]]) if copied else x, s("SIN", [x])]
 
     case = several(build)
-    assert forecast_model(case.model).wrong == observe(case, runtime, runtime).wrong == (not copied)
+    assert forecast(case.model).wrong == observe(case, runtime, runtime).wrong == (not copied)
 
 
 def damaged(op, rng):

@@ -205,3 +205,15 @@ def test_a_plan_avoids_a_wrong_result_at_an_edge_of_its_own(strategy):
 
     assert letters(report_of(model, strategy=strategy))[:3] == "GGG"
     assert letters(report_of(model, strategy=strategy, pin_type="TANH=CPU"))[1] == "C"
+
+
+@pytest.mark.parametrize("devices", ["GPU,CPU", "CPU,GPU"])
+def test_a_plan_avoids_a_load_hazard_wherever_the_device_is_listed(devices):
+    g = GraphBuilder()
+    x = g.op("RESHAPE", [g.input([1, 2**22]), g.input([2], "INT32")], [2**11, 2**11])
+    for _ in range(20):
+        x = g.op("TANH", [x])
+    report = tflite_tac.inspect(model_bytes(g.model(x)), devices=devices)
+    assert report.plan.by_device["GPU"].ops == 0
+    assert [hazard.strikes for hazard in report.hazards] == [devices == "GPU,CPU"]
+    assert report.forecast.loads == (devices == "CPU,GPU")

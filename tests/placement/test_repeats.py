@@ -5,9 +5,9 @@ import pytest
 from tests import corpus
 from tests.fixtures.models import chain
 from tests.gpu import cases
+from tflite_tac.analysis.repeats import first_alike
 from tflite_tac.graph import Model, Subgraph
 from tflite_tac.graph.builder import GraphBuilder
-from tflite_tac.graph.repeats import first_alike
 from tflite_tac.hardware.target import resolve_target
 from tflite_tac.placement.table import cost_tables
 from tflite_tac.serde.new_model import model_bytes

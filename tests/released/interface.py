@@ -14,7 +14,7 @@ import typer
 import tflite_tac
 from tflite_tac.cli import make_app
 from tflite_tac.planning.options import PlanningOptions
-from tflite_tac.rewrites.rule import RULES
+from tflite_tac.rewrites.rules import RULES
 
 PROMISED = Path(__file__).with_name("interface.txt")
 REPORT_SCHEMA = Path(tflite_tac.__file__).parent / "report" / "report.schema.json"

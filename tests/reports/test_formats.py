@@ -16,8 +16,8 @@ from tests.cli import tac
 from tests.reports import models
 from tflite_tac.gate.formats import FORMATS as CHECK_FORMATS
 from tflite_tac.graph import Model
-from tflite_tac.report.formats import FORMATS
 from tflite_tac.report.markdown import escaped
+from tflite_tac.report.report import FORMATS
 from tflite_tac.report.wording import printable
 from tflite_tac.serde.new_model import model_bytes
 

@@ -8,8 +8,8 @@ from tests import corpus
 from tests.cli import tac
 from tests.reports import models
 from tflite_tac.graph import Model, Subgraph
-from tflite_tac.report.formats import FORMATS
 from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
+from tflite_tac.report.report import FORMATS
 from tflite_tac.report.wording import cost, op_numbers, short
 from tflite_tac.serde.new_model import model_bytes
 

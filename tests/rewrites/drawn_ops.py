@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tflite_tac.analysis.op_facts import OpFacts
+from tflite_tac.analysis.shapes import output_shapes
 from tflite_tac.graph import Op, Quantization
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.builtin import options_for
-from tflite_tac.rewrites.inference.call import Call
-from tflite_tac.rewrites.inference.shapes import output_shapes
 from tflite_tac.rewrites.versions import lowest_version
 
 SCALES = {
@@ -111,7 +111,7 @@ def _shapes(op, batch):
         return tuple(batch if n < 0 else n for n in tensor.shape_signature or tensor.shape)
 
     shapes = [tensor and sized(tensor) for tensor in op.inputs]
-    return output_shapes(Call(op, shapes, [tensor and tensor.values() for tensor in op.inputs]))
+    return output_shapes(OpFacts(op, shapes, [tensor and tensor.values() for tensor in op.inputs]))
 
 
 def unary(d, op_type, **options):

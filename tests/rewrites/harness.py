@@ -37,6 +37,7 @@ class Rewritten:
 def rewritten(model, **options):
     before = model if isinstance(model, bytes) else model_bytes(model)
     result = tflite_tac.annotate(before, **options)
+    assert not [each for each in result.report.warnings if "bug in tflite-tac" in each]
     return Rewritten(before, result.to_bytes(), result.report)
 
 

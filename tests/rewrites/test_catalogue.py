@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from scripts import rule_table
-from tflite_tac.rewrites.rule import RULES, rule
+from tflite_tac.rewrites.rule import by_name, rule
+from tflite_tac.rewrites.rules import RULES
 
 
 def test_the_table_of_rules_is_current():
@@ -19,5 +20,12 @@ def test_some_test_names_each_rule():
 
 def test_a_second_rule_can_not_take_a_name():
     first = next(iter(RULES.values()))
-    with pytest.raises(AssertionError, match="two rules"):
-        rule(first.name)(first.propose)
+    with pytest.raises(KeyError, match="two rules"):
+        by_name([first, rule(first.name)(first.propose)])
+
+
+def test_a_rule_can_name_only_ops_and_hazards_that_exist():
+    with pytest.raises(KeyError, match="there is no op PADD"):
+        rule("any", "PAD PADD")
+    with pytest.raises(KeyError, match="mends pad-rank-5, which is no hazard"):
+        rule("any", "PAD", mends="pad-rank-3 pad-rank-5")

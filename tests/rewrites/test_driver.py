@@ -14,9 +14,10 @@ from tflite_tac.graph import Op
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.hardware.target import resolve_target
 from tflite_tac.placement.forecast import forecast_model
-from tflite_tac.rewrites import rule as rules
+from tflite_tac.rewrites.passes.legalize import subgraph_passes
+from tflite_tac.rewrites.rule import Rule, rule
+from tflite_tac.rewrites.rules import RULES
 from tflite_tac.rewrites.selection import select_rules
-from tflite_tac.rewrites.sweep import sweepers_for
 from tflite_tac.serde.new_model import model_bytes
 
 
@@ -137,10 +138,14 @@ def test_inspect_says_which_flags_remove_a_blocker():
 @pytest.fixture
 def declare(monkeypatch):
     def add(name, propose, **flags):
-        found = rules.Rule(
-            name, frozenset({"TANH"}), propose, flags.get("lossy", False), flags.get("tidy", False)
+        found = Rule(
+            name,
+            frozenset({"TANH"}),
+            propose,
+            flags.get("lossy", False),
+            flags.get("canonical", False),
         )
-        monkeypatch.setitem(rules.RULES, name, found)
+        monkeypatch.setitem(RULES, name, found)
 
     return add
 
@@ -149,7 +154,7 @@ def test_a_rule_that_never_stops_is_capped(declare):
     def twice(op, build):
         return build.op("TANH", [build.op("TANH", op.inputs, [1, 8])], [1, 8])
 
-    declare("for-ever", twice, tidy=True)
+    declare("for-ever", twice, canonical=True)
     assert rewritten(chain("g", 8), rewrite=True).op_types == ["TANH"]
 
 
@@ -214,7 +219,31 @@ def test_a_trial_sees_the_ops_that_it_spares(name):
     target = resolve_target("litert", "gpu")
     for rng in seeded(4):
         stock = forecast_model(drawn(name, rng)[0], target)
-        (sweeper,) = sweepers_for(stock, select_rules(target, (), (), allow_lossy=False))
-        first = sweeper.sweep(())
-        trial = sweeper.sweep(set(range(len(sweeper.subgraph.ops))) - first.applied.keys())
+        (each,) = subgraph_passes(stock, select_rules(target, (), (), allow_lossy=False))
+        first = each.run()
+        trial = each.run(set(range(len(each.subgraph.ops))) - first.applied.keys())
         assert [op.type for op in trial.subgraph.ops] == [op.type for op in first.subgraph.ops]
+
+
+def test_a_bug_in_a_rule_is_called_a_bug(declare):
+    declare("faulty", lambda op, build: op.inputs[5])
+    warnings = tflite_tac.annotate(model_bytes(chain("g", 8)), rule="faulty").report.warnings
+    assert any("IndexError" in each and "bug in tflite-tac" in each for each in warnings)
+    assert not any("malformed" in each for each in warnings)
+
+
+def test_a_malformed_op_is_no_bug(declare):
+    declare("faulty", lambda op, build: op.inputs[5])
+    g = GraphBuilder()
+    model = g.model(g.op("TANH", [g.input([1, 8])], [1, 9]))
+    assert "bug" not in "".join(rewritten(model, rule="faulty").report.warnings)
+
+
+def test_a_rule_for_a_hazard_of_one_op_is_tried_first(monkeypatch):
+    def by_hand(op, build):
+        return RULES["pad-to-concatenation"].propose(op, build)
+
+    monkeypatch.setitem(RULES, "mine", rule("mine", "PAD", mends="pad-rank-3")(by_hand))
+    g = GraphBuilder()
+    padded = g.op("PAD", [g.input([2, 3, 4]), g.ints([[0, 0], [1, 0], [0, 0]])], [2, 4, 4])
+    assert rewritten(g.model(padded), rewrite=True).rules == {"mine"}

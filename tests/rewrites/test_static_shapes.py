@@ -9,16 +9,16 @@ from tests import corpus
 from tests.rewrites.drawn_ops import MAKERS, Draw, drawn_model
 from tests.rewrites.harness import assert_reaches_gpu, rewritten
 from tests.rewrites.test_shape_arithmetic import reshaped_to, size_of
+from tflite_tac.analysis.propagation import contradicted, proven_shapes
 from tflite_tac.graph import Padding
 from tflite_tac.graph.builder import GraphBuilder
-from tflite_tac.rewrites.inference.propagation import contradicted, proven_shapes
-from tflite_tac.rewrites.static_shapes import with_static_shapes
+from tflite_tac.rewrites.passes.static_shapes import with_static_shapes
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 
 
 def assert_true_shapes(runtime, model):
-    static = with_static_shapes(model)
+    static = with_static_shapes(model).model
     assert not any(tensor.is_resizable for tensor in static.subgraphs[0].tensors)
     (signature,) = static.signatures
     with runtime.load_cpu(model_bytes(model), xnnpack=False) as loaded:
@@ -94,14 +94,14 @@ def test_computed_sizes_reach_the_gpu(runtime):
 
 def test_a_fixed_model_is_the_same_object():
     model = drawn_model("ADD", 2)
-    assert with_static_shapes(model) is model
+    assert with_static_shapes(model).model is model
 
 
 def test_a_size_that_depends_on_the_data_stays_resizable():
     graph = GraphBuilder()
     places = graph.tensor([-1, 2], "INT64")
     graph.add("WHERE", [graph.input([-1, 4], "BOOL")], [places])
-    subgraph = with_static_shapes(graph.model(graph.op("NEG", [places]))).subgraphs[0]
+    subgraph = with_static_shapes(graph.model(graph.op("NEG", [places]))).model.subgraphs[0]
     assert [tensor.is_resizable for tensor in subgraph.tensors] == [False, True, True]
 
 
@@ -126,7 +126,7 @@ def test_a_steady_loop_takes_its_callers_shapes(runtime):
 
 def test_a_loop_that_grows_is_left_alone():
     model = loop(grows=True)
-    static = with_static_shapes(model)
+    static = with_static_shapes(model).model
     assert static.subgraphs[0].outputs[0].is_resizable
     assert static.subgraphs[1:] == model.subgraphs[1:]
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests import corpus
+from tests.fixtures.models import cpu_versions
 from tests.rewrites.harness import (
     assert_declines,
     assert_fires,
@@ -14,8 +15,7 @@ from tests.rewrites.harness import (
 )
 from tests.rewrites.typed_graphs import TypedGraph, random_shape
 from tflite_tac.graph import Metadata, Op
-from tflite_tac.hardware.gpu.cpu_kernels import VERSIONS
-from tflite_tac.rewrites.releases import first_release
+from tflite_tac.rewrites.passes.metadata import first_release
 from tflite_tac.rewrites.versions import lowest_version
 from tflite_tac.serde.reader import read_model
 
@@ -50,7 +50,7 @@ def test_lowest_version(op_type, dtype, rank, options, version):
 
 
 def test_an_op_with_no_operands_gets_a_version_that_the_runtime_has():
-    for op_type, versions in VERSIONS.items():
+    for op_type, versions in cpu_versions().items():
         assert lowest_version(Op(op_type, (), (), version=versions[0])) in versions
 
 
@@ -69,7 +69,7 @@ def test_lower_version(runtime, dtype, lowest):
         g = TypedGraph(rng, dtype)
         x = g.data(random_shape(rng, rng.integers(1, 5)))
         for op_type in ("SUB", "MAXIMUM", "ADD"):
-            x = g.op(op_type, [x, g.data(x.shape)], version=VERSIONS[op_type][-1])
+            x = g.op(op_type, [x, g.data(x.shape)], version=cpu_versions()[op_type][-1])
         x = g.op("REDUCE_MAX", [x, g.ints([-1])], x.shape[:-1], version=3)
         ops = assert_fires(runtime, g.model(x), "lower-version").subgraph.ops
         assert [op.version for op in ops] == [lowest] * 4

@@ -6,7 +6,7 @@ import pytest
 from tests.rewrites.harness import assert_fires, assert_reaches_gpu, rewritten, seeded
 from tests.rewrites.ways_out import elementwise, layers, layout  # noqa: F401 (they fill CASES)
 from tests.rewrites.ways_out.draw import CASES, LOSSY, Draw
-from tflite_tac.verification.sample_inputs import sample_inputs
+from tflite_tac.verification.inputs import sample_inputs
 
 
 def drawn(name, rng):

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import tflite_tac
-from tflite_tac.graph.interface import entry_points
+from tflite_tac.graph.model import entry_points
 from tflite_tac.serde.reader import read_model
 from tflite_tac.verification.calls import choose_calls
 from tflite_tac.verification.difference import difference

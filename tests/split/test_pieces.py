@@ -18,7 +18,7 @@ from tflite_tac.graph import Model, Op
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
-from tflite_tac.splitting.components import components
+from tflite_tac.splitting.cut import components
 
 PINS = {"pin": {"^pinned": "CPU"}}
 AWKWARD = {
@@ -228,3 +228,16 @@ def test_split_needs_no_litert_and_gives_the_same_bytes(tmp_path):
     first, second = ({p.name: p.read_bytes() for p in (tmp_path / n).iterdir()} for n in "ab")
     assert len(first) == 6
     assert first == second
+
+
+def test_a_port_has_the_size_that_follows_from_the_inputs():
+    g = GraphBuilder()
+    tiled = g.op("TILE", [g.input([-1, 8]), g.ints([3, 1])], [-1, 8])
+    model = g.model(g.op("NEG", [g.op("TANH", [tiled], name="tanh")]))
+    result = tflite_tac.split(model_bytes(model), pin="tanh=GPU", pin_except="tanh=CPU")
+    assert [each.shape for each in result.manifest.signatures[0].tensors] == [
+        (1, 8),
+        (3, 8),
+        (3, 8),
+        (3, 8),
+    ]

@@ -14,7 +14,7 @@ from tests.split.chaining import split_into
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.runtime import Runtime
 from tflite_tac.serde.new_model import model_bytes
-from tflite_tac.splitting.stage import Stage
+from tflite_tac.splitting.chain import Stage
 
 ON_EACH = pytest.mark.parametrize(
     "cpu_only", [True, pytest.param(False, marks=pytest.mark.accelerator)]

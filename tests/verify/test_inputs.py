@@ -11,7 +11,7 @@ from tflite_tac.graph import Quantization, Tensor
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.verification.calls import choose_calls
-from tflite_tac.verification.given_inputs import given_steps
+from tflite_tac.verification.inputs import given_steps
 from tflite_tac.verification.verify import verify_in
 
 

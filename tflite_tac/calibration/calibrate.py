@@ -1,25 +1,28 @@
-"""`calibrate`: fit a profile to timings."""
+"""`calibrate`: fit a profile to timings, and write it as TOML."""
 
 import os
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tflite_tac.calibration.equations import constants_of, sample_of
+import tomli_w
+
+from tflite_tac.calibration.equations import STARTUP, TRANSFERS, constants_of, sample_of
 from tflite_tac.calibration.judge import DeviceFit, UnfitTimings, fit_device
 from tflite_tac.calibration.measure import Progress
-from tflite_tac.calibration.profile_text import fitted_settings, profile_text
 from tflite_tac.calibration.sources import Evidence, read_table, time_suite
 from tflite_tac.calibration.suite import suite
 from tflite_tac.calibration.timings import HEADER
-from tflite_tac.errors import OutputError, UsageError
-from tflite_tac.files import write_file
-from tflite_tac.hardware.device import CPU, GPU
-from tflite_tac.hardware.profile import Profile, load_profile, profile_from
+from tflite_tac.errors import UsageError
+from tflite_tac.files import make_folder, write_file
+from tflite_tac.hardware.device import CPU, GPU, device_names
+from tflite_tac.hardware.latency import LatencyCosts, Rate
+from tflite_tac.hardware.profile import FORMAT, Profile, load_profile, profile_from
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
 from tflite_tac.serde.new_model import model_chunks
-from tflite_tac.settings import checked_number, merged
+from tflite_tac.settings import Section, checked_number, merged, normal_key
 
 StrPath = str | os.PathLike[str]
 
@@ -89,7 +92,7 @@ def _device_names(devices: str | Sequence[str] | None, base: Profile) -> list[st
     if devices is None:
         return None
     text = devices if isinstance(devices, str) else ",".join(map(str, devices))
-    names = list(dict.fromkeys(text.replace(",", " ").upper().split()))
+    names = list(dict.fromkeys(device_names(text)))
     unknown = [name for name in names if name not in base.devices]
     if unknown or not names:
         problem = f"unknown device {unknown[0]!r}" if unknown else "no device is listed"
@@ -158,10 +161,7 @@ def _doubts(found: DeviceFit, slowdown: float, base: Profile) -> list[str]:
 
 def _write_suite(folder: Path, devices: list[str]) -> Calibration:
     """A table that is already there may hold hours of timings, so it is kept."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, ValueError) as error:
-        raise OutputError(f"{folder}: cannot make that folder: {error}") from error
+    make_folder(folder)
     rows, written = [",".join(HEADER)], 0
     for case in suite().values():
         if suited := [device for device in devices if device != GPU or case.suits_gpu]:
@@ -173,3 +173,60 @@ def _write_suite(folder: Path, devices: list[str]) -> Calibration:
         return Calibration(notes=(f"Wrote {written} models to {folder}, and kept {table}.",))
     write_file(table, ["\n".join([*rows, ""]).encode()])
     return Calibration(notes=(f"Wrote {written} models to {folder}. Put their times in {table}.",))
+
+
+def device_settings(constants: Mapping[Rate, float]) -> dict[str, Any]:
+    """The constants as they stand in a device's table, to three digits."""
+    settings: dict[str, Any] = {}
+    for (row, column), exact in constants.items():
+        value = float(f"{exact:.3g}")
+        if (row, column) == STARTUP:
+            settings[row] = value
+        else:
+            table = settings if row in TRANSFERS else settings.setdefault("rates", {})
+            table.setdefault(row, {})[column] = value
+    return settings
+
+
+def fitted_settings(base: Profile, fits: Sequence[DeviceFit]) -> dict[str, Any]:
+    """What the fits change in the profile that they started from."""
+    hardware, records = {}, {}
+    for found in fits:
+        costs = base.devices[found.device].cost
+        in_float = isinstance(costs, LatencyCosts) and costs.in_float
+        # The fitted rates already include any advantage factor.
+        own = {"costs": "latency-float" if in_float else "latency", "advantage": 1}
+        hardware[found.device] = own | device_settings(found.constants)
+        records[found.device] = {
+            "hardware": found.hardware,
+            "models": len(found.held_out),
+            "held_out_median_error": round(found.median_error, 3),
+            "held_out_worst_error": round(found.worst.error, 3),
+            "held_out_worst_model": found.worst.model,
+        }
+    changes = {"calibration": records, "hardware": hardware}
+    return {"reference": _reference(merged(base.settings, changes), base), **changes}
+
+
+def profile_text(base: Profile, fits: Sequence[DeviceFit]) -> str:
+    """It extends a built-in base. A file is copied whole instead, so the result may replace it."""
+    settings = {"format": FORMAT, "description": "Fitted to timings by tflite-tac calibrate"}
+    settings["extends"] = base.settings["extends"]
+    if not base.is_built_in:
+        own = ("name", *settings)
+        settings |= {k: v for k, v in base.settings.items() if normal_key(k) not in own}
+    text = tomli_w.dumps(merged(settings, fitted_settings(base, fits)))
+    # A file name or an argument may hold bytes that are not UTF-8, and TOML may not.
+    return text.encode(errors="replace").decode()
+
+
+def _reference(settings: Mapping[str, Any], base: Profile) -> str:
+    """Devices that were not timed together keep their own machine's name."""
+    records = Section(settings, base.name).section("calibration")
+    machines: dict[str, list[str]] = {}
+    for name in base.devices:
+        if isinstance(records.get(name), dict):
+            machines.setdefault(records.section(name).text("hardware"), []).append(name)
+    if len(machines) == 1:
+        return next(iter(machines))
+    return ", ".join(f"{machine} as {' and '.join(names)}" for machine, names in machines.items())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tflite_tac.analysis.shapes import window_count
 from tflite_tac.graph import Activation, Padding, Quantization, Tensor
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.tensor import NUMPY_TYPES
@@ -137,9 +138,7 @@ def _slide(
     x: Tensor, window: tuple[int, int], stride: int, valid: bool
 ) -> tuple[tuple[int, ...], dict[str, Any]]:
     """The output's batch, height and width, and the options that give them."""
-    sides = [
-        (side - (reach if valid else 1)) // stride + 1
-        for side, reach in zip(x.shape[1:3], window, strict=True)
-    ]
     padding = Padding.VALID if valid else Padding.SAME
+    pairs = zip(x.shape[1:3], window, strict=True)
+    sides = [window_count(side, reach, stride, padding) for side, reach in pairs]
     return (x.shape[0], *sides), {"padding": padding, "stride_h": stride, "stride_w": stride}

@@ -4,11 +4,11 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tflite_tac.calibration.numerals import Numerals
 from tflite_tac.errors import UsageError
 from tflite_tac.settings import read_text, require_decoded
 
@@ -45,6 +45,32 @@ class Timing:
     """In upper case."""
     microseconds: float | None
     """None if the cell was left empty."""
+
+
+class Numerals:
+    """1,234 can be read two ways, so the column's other numbers decide, or else nothing does."""
+
+    def __init__(self, column: Sequence[str], delimiter: str) -> None:
+        readings = [_readings(text) for text in column]
+        self._marks = {mark for found in readings if len(found) == 1 for mark in found}
+        # Spreadsheets that write decimal commas put semicolons between cells.
+        if not self._marks and delimiter != ";" and not any("," in text for text in column):
+            self._marks = {"."}
+
+    def read(self, text: str) -> float:
+        """Raises ValueError with the end of a sentence about the number."""
+        readings = _readings(text)
+        if not readings:
+            raise ValueError("is not a number")
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        if len(self._marks) == 1:
+            return readings[next(iter(self._marks))]
+        mark = "," if "," in text else "."
+        raise ValueError(
+            f"is ambiguous: write {text}0 if that is a decimal {_NAMES[mark]}, "
+            f"or {text.replace(mark, '')} if it separates thousands"
+        )
 
 
 def read_timings(path: Path) -> list[Timing]:
@@ -157,3 +183,18 @@ def _microseconds(line: int, cell: str, numerals: Numerals, unit_us: float) -> f
     except ValueError as error:
         raise ValueError(f"line {line}: the time {cell!r} {error}") from None
     return value
+
+
+_SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}"
+_NAMES = {".": "point", ",": "comma"}
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The value under each decimal mark with which the text is a number."""
+    found = {}
+    for mark, other in (".,", ",."):
+        whole = rf"\d*|[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+"
+        if re.fullmatch(rf"[+-]?(?:{whole})(?:[{mark}]\d*)?(?:e[+-]?\d+)?", text):
+            with suppress(ValueError):
+                found[mark] = float(re.sub(f"[{other}{_SPACERS}]", "", text).replace(mark, "."))
+    return found

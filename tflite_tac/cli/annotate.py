@@ -8,17 +8,20 @@ import typer
 
 import tflite_tac
 from tflite_tac.cli import console
-from tflite_tac.cli.options import FormatOption, ModelArgument, OpsOption, with_planning_options
-from tflite_tac.report.formats import checked_format
+from tflite_tac.cli.options import (
+    FormatOption,
+    ModelArgument,
+    OpsOption,
+    option,
+    with_planning_options,
+)
+from tflite_tac.report.report import checked_format
 
 
 @with_planning_options
 def annotate(
     model: ModelArgument,
-    output: Annotated[
-        str,
-        typer.Option("-o", "--output", metavar="OUT", help="Where to write it; may be MODEL."),
-    ],
+    output: Annotated[str, option("OUT", "Where to write it; may be MODEL.", "-o", "--output")],
     export_runtime_metadata: Annotated[
         bool,
         typer.Option("--export-runtime-metadata", help="Also write the plan alone, as OUT.rtmeta."),

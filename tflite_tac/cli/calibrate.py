@@ -2,41 +2,36 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 import tflite_tac
 from tflite_tac.cli import console
+from tflite_tac.cli.options import option
 from tflite_tac.errors import OutputError, UsageError
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
 
 
-def _option(metavar: str, help: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
-
-
 def calibrate(
     output: Annotated[
-        str | None, _option("FILE", "Where to write the profile.", "-o", "--output")
+        str | None, option("FILE", "Where to write the profile.", "-o", "--output")
     ] = None,
     devices: Annotated[
-        str | None, _option("LIST", "Those to fit. [default: the CPU and any real GPU]")
+        str | None, option("LIST", "Those to fit. [default: the CPU and any real GPU]")
     ] = None,
-    threads: Annotated[int | None, _option("N", "CPU threads. [default: 1]")] = None,
+    threads: Annotated[int | None, option("N", "CPU threads. [default: 1]")] = None,
     seconds: Annotated[
-        float | None, _option("N", "How long to time each device. [default: 30]")
+        float | None, option("N", "How long to time each device. [default: 30]")
     ] = None,
     write_suite: Annotated[
-        Path | None, _option("DIR", "Only write the models and an empty table, to time elsewhere.")
+        Path | None, option("DIR", "Only write the models and an empty table, to time elsewhere.")
     ] = None,
     timings: Annotated[
-        Path | None, _option("CSV", "Fit to this table of model, device and milliseconds.")
+        Path | None, option("CSV", "Fit to this table of model, device and milliseconds.")
     ] = None,
     profile: Annotated[
-        str, _option("NAME|FILE", "The profile to start from. [default: litert]")
+        str, option("NAME|FILE", "The profile to start from. [default: litert]")
     ] = DEFAULT_PROFILE,
-    reference: Annotated[str, _option("TEXT", "What reports should call the hardware.")] = "",
+    reference: Annotated[str, option("TEXT", "What reports should call the hardware.")] = "",
 ) -> None:
     """Fit a profile's costs to timings, taken on this machine or on a phone."""
     if (output is None) == (write_suite is None):

@@ -1,8 +1,6 @@
 """The `check` command."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -12,59 +10,37 @@ from tflite_tac.cli import console
 from tflite_tac.cli.options import (
     ConfigOption,
     format_by_suffix,
+    option,
     refuse_to_overwrite,
-    with_placement_options,
+    with_flags,
 )
 from tflite_tac.files import write_file
 from tflite_tac.gate.formats import FORMATS
+from tflite_tac.planning.budgets import CHECKING
 from tflite_tac.planning.config import find_config, read_config
-from tflite_tac.report.formats import checked_format
+from tflite_tac.planning.options import PLACEMENT
+from tflite_tac.report.report import checked_format
 
 _FAILED = 1
 _UNREADABLE = 2
 
 
-def _option(metavar: str, help: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
-
-
-@with_placement_options
+@partial(with_flags, table=CHECKING | PLACEMENT)
 def check(
     models: Annotated[
         list[str],
         typer.Argument(metavar="MODEL...", help=".tflite files, or folders.", show_default=False),
     ],
-    max_cpu_ops: Annotated[int | None, _option("N", "The most ops that may fall back.")] = None,
-    min_gpu_share: Annotated[
-        str | None, _option("SHARE", "The least of the CPU-only cost to leave the CPU: 0.9 or 90%.")
-    ] = None,
-    max_latency_ms: Annotated[
-        float | None, _option("MS", "The longest that a signature may take, by estimate.")
-    ] = None,
-    allow_fallback: Annotated[
-        list[str] | None,
-        _option("OP", "Let this type fall back, and without --max-cpu-ops no other. Repeatable."),
-    ] = None,
-    waive: Annotated[
-        list[str] | None,
-        _option("NAME", "hazard, load-failure, unknown-op, stale-plan or a hazard. Repeatable."),
-    ] = None,
-    baseline: Annotated[
-        str | None, _option("PATH", "An earlier JSON report or model, or a folder of them.")
-    ] = None,
-    tolerance: Annotated[
-        str | None, _option("SHARE", "How much worse than the baseline may pass. [default: 2%]")
-    ] = None,
-    jobs: Annotated[int | None, _option("N", "Models to check at once.", "-j", "--jobs")] = None,
+    jobs: Annotated[int | None, option("N", "Models to check at once.", "-j", "--jobs")] = None,
     format: Annotated[
         str | None,
-        _option("FORMAT", "text, json, markdown, junit, html or model-explorer.", "--format"),
+        option("FORMAT", "text, json, markdown, junit, html or model-explorer.", "--format"),
     ] = None,
     output: Annotated[
-        str | None, _option("FILE", "Write that form here, and print text.", "-o", "--output")
+        str | None, option("FILE", "Write that form here, and print text.", "-o", "--output")
     ] = None,
     config: ConfigOption = None,
-    **planning: Any,
+    **options: Any,
 ) -> None:
     """Fail if a stock runtime would run a model wrongly, or beyond a budget.
 
@@ -75,21 +51,8 @@ def check(
     format = checked_format(format or format_by_suffix(output, FORMATS) or usual, FORMATS)
     if output is not None:
         refuse_to_overwrite(output)
-    with _progress_bar() as progress:
-        result = tflite_tac.check(
-            models,
-            max_cpu_ops=max_cpu_ops,
-            min_gpu_share=min_gpu_share,
-            max_latency_ms=max_latency_ms,
-            allow_fallback=allow_fallback or None,
-            waive=waive or None,
-            baseline=baseline,
-            tolerance=tolerance,
-            config=config,
-            jobs=jobs,
-            progress=progress,
-            **planning,
-        )
+    with console.progress("checking") as progress:
+        result = tflite_tac.check(models, config=config, jobs=jobs, progress=progress, **options)
     if config:
         console.note(f"using settings from {config}")
     console.warn(result.warnings)
@@ -101,22 +64,3 @@ def check(
     console.out(result.render(format if output is None else "text"))
     if not result.passed:
         raise typer.Exit(_UNREADABLE if errors else _FAILED)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """Only on a terminal, and gone when the work is."""
-    if sys.stderr is None or not sys.stderr.isatty():
-        yield None
-        return
-    width, shown = 30, ""
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        shown = f"checking [{'#' * (width * done // total):.<{width}}] {done}/{total}"
-        print(f"\r{shown}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)

@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import tflite_tac
 from tflite_tac.cli import console
 from tflite_tac.cli.options import (
@@ -13,30 +11,21 @@ from tflite_tac.cli.options import (
     ModelArgument,
     OpsOption,
     format_by_suffix,
+    option,
     refuse_to_overwrite,
     with_planning_options,
 )
-from tflite_tac.errors import OutputError
-from tflite_tac.files import write_file
-from tflite_tac.report.formats import EXPLORER, FORMATS, METRICS, checked_format
-from tflite_tac.report.report import Report
+from tflite_tac.files import make_folder, write_file
+from tflite_tac.report.report import EXPLORER, FORMATS, METRICS, Report, checked_format
+
+_OUTPUT_HELP = "Write the report here. For every model-explorer overlay, name a folder."
 
 
 @with_planning_options
 def inspect(
     model: ModelArgument,
-    output: Annotated[
-        str | None,
-        typer.Option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            help="Write the report here. For every model-explorer overlay, name a folder.",
-        ),
-    ] = None,
-    format: Annotated[
-        str | None, typer.Option("--format", metavar="FORMAT", help=FORMAT_HELP)
-    ] = None,
+    output: Annotated[str | None, option("FILE", _OUTPUT_HELP, "-o", "--output")] = None,
+    format: Annotated[str | None, option("FORMAT", FORMAT_HELP, "--format")] = None,
     ops: OpsOption = False,
     **planning: Any,
 ) -> None:
@@ -55,10 +44,7 @@ def inspect(
 
 
 def _write_overlays(report: Report, folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, ValueError) as error:
-        raise OutputError(f"{folder}: cannot make that folder: {error}") from error
+    make_folder(folder)
     paths = {metric: str(folder / f"{metric}.json") for metric in METRICS}
     for metric, path in paths.items():
         write_file(path, [report.render(f"{EXPLORER}:{metric}").encode(), b"\n"])

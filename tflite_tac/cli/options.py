@@ -3,8 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Container, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,11 @@ import typer
 
 from tflite_tac.cli import console
 from tflite_tac.errors import UsageError
-from tflite_tac.planning.config import REWRITE_KEYS, find_config, read_config
+from tflite_tac.placement.stored_plan import read_stored
+from tflite_tac.planning.config import find_config, read_config
+from tflite_tac.planning.options import PLANNING, Option, flag_of
+from tflite_tac.serde.reader import read_model
+from tflite_tac.serde.source import is_model_file
 
 _FORMAT_OF_SUFFIX = {".json": "json", ".md": "markdown", ".html": "html", ".xml": "junit"}
 
@@ -31,37 +34,6 @@ ConfigOption = Annotated[
 ]
 
 
-def _text(metavar: str, help: str, *flags: str) -> tuple[Any, Any]:
-    return str | None, typer.Option(*flags, metavar=metavar, help=help)
-
-
-def _texts(metavar: str, help: str) -> tuple[Any, Any]:
-    return list[str] | None, typer.Option(metavar=metavar, help=f"{help} Repeatable.")
-
-
-def _switch(flag: str, help: str) -> tuple[Any, Any]:
-    return bool | None, typer.Option(flag, help=help)
-
-
-_PLANNING = {
-    "devices": _text(
-        "LIST", "In order of preference. [default: GPU,CPU]", "--devices", "--device-specs"
-    ),
-    "profile": _text("NAME|FILE", "litert, tflite-classic, tac or a TOML file. [default: litert]"),
-    "strategy": _text("NAME", "optimal, or greedy as the runtime is. [default: optimal]"),
-    "rewrite": _switch("--rewrite", "Let the graph change, so that fewer ops fall back."),
-    "allow_lossy": _switch("--allow-lossy", "Admit rewrites that change results beyond rounding."),
-    "rule": _texts("NAME", "Apply this rule wherever it fits, gain or not."),
-    "skip_rule": _texts("NAME", "Never apply this rule."),
-    "static_shapes": _switch("--static-shapes", "Let a rewrite fix resizable dimensions."),
-    "pin": _texts("REGEX=DEVICE", "Pin the ops whose name matches."),
-    "pin_except": _texts("REGEX=DEVICE", "Pin the ops whose name does not match."),
-    "pin_type": _texts("OP=DEVICE", "Pin the ops of one type."),
-    "skip_subgraph": _texts("REGEX", "Keep the matching subgraphs on the CPU."),
-    "include_subgraph": _texts("REGEX", "Exempt the matching subgraphs from --skip-subgraph."),
-}
-
-
 def with_planning_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command of one `model` the planning flags and `--config`.
 
@@ -74,19 +46,24 @@ def with_planning_options(command: Callable[..., None]) -> Callable[..., None]:
         _apply_config(config, arguments, takes_as_it_is=command.__name__ != "annotate")
         command(**arguments)
 
-    return _with_flags(configured, _flags(_PLANNING) | {"config": ConfigOption})
+    return with_flags(configured, PLANNING, config=ConfigOption)
 
 
-def with_placement_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the planning flags that leave the graph alone."""
-    return _with_flags(command, _flags(name for name in _PLANNING if name not in REWRITE_KEYS))
+def option(metavar: str, help: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar or None, help=help, show_default=False)
 
 
-def _flags(names: Iterable[str]) -> dict[str, Any]:
-    return {name: Annotated[_PLANNING[name]] for name in names}
-
-
-def _with_flags(command: Callable[..., None], flags: dict[str, Any]) -> Callable[..., None]:
+def with_flags(
+    command: Callable[..., None], table: Mapping[str, Option], **more: Any
+) -> Callable[..., None]:
+    """Give a command a flag for each option. They arrive as keywords, None if not given."""
+    flags: dict[str, Any] = {}
+    for name, each in table.items():
+        help = each.help + " Repeatable." * (each.form == list[str])
+        flags[name] = Annotated[
+            each.form | None, option(each.metavar, help, flag_of(name), *each.aliases)
+        ]
+    flags |= more
     signature = inspect.signature(command)
     own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
     shared = [
@@ -97,7 +74,7 @@ def _with_flags(command: Callable[..., None], flags: dict[str, Any]) -> Callable
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         for name in flags:
-            if arguments[name] in ([], False):
+            if arguments[name] == [] or arguments[name] is False:
                 arguments[name] = None
         command(**arguments)
 
@@ -111,20 +88,17 @@ def _apply_config(path: Path | None, arguments: dict[str, Any], takes_as_it_is: 
     values = {
         name: value
         for name, value in config.values_for(model).items()
-        if name in _PLANNING and arguments[name] is None
-        if not (takes_as_it_is and name in REWRITE_KEYS)
+        if name in PLANNING and arguments[name] is None
+        if not (takes_as_it_is and PLANNING[name].rewrites)
     }
     # It takes a flag to set a stored plan aside; standing settings do not.
-    has_flags = any(arguments[name] is not None for name in _PLANNING)
+    has_flags = any(arguments[name] is not None for name in PLANNING)
     if values and (has_flags or not takes_as_it_is or not _holds_plan(model)):
         arguments |= values
         console.note(f"using {', '.join(values).replace('_', '-')} from {config.path}")
 
 
 def _holds_plan(model: Path) -> bool:
-    from tflite_tac.placement.stored_plan import read_stored
-    from tflite_tac.serde.reader import read_model
-
     # A pipe can only be read once.
     return os.path.isfile(model) and read_stored(read_model(model).model).state == "current"
 
@@ -137,8 +111,14 @@ def format_by_suffix(output: str | None, known: Container[str]) -> str | None:
 
 def refuse_to_overwrite(output: str) -> None:
     """A report must never take the place of a model."""
-    with suppress(OSError):
-        if os.path.isfile(output):
-            with open(output, "rb") as file:
-                if file.read(8)[4:] == b"TFL3":
-                    raise UsageError(f"{output}: the report would overwrite a model")
+    if is_model_file(output):
+        raise UsageError(f"{output}: the report would overwrite a model")
+
+
+PlainFormatOption = Annotated[str, typer.Option("--format", metavar="FORMAT", help="text or json.")]
+InputsOption = Annotated[
+    Path | None, option("FILE", "A .npz file of inputs by name, in place of random ones.")
+]
+TimeLimitOption = Annotated[
+    float, typer.Option(metavar="SECONDS", help="For each load or call in LiteRT.")
+]

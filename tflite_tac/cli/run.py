@@ -7,8 +7,8 @@ import typer
 
 import tflite_tac
 from tflite_tac.cli import console
-from tflite_tac.cli.verify import InputsOption, PlainFormatOption, TimeLimitOption
-from tflite_tac.report.formats import is_json
+from tflite_tac.cli.options import InputsOption, PlainFormatOption, TimeLimitOption, option
+from tflite_tac.report.report import is_json
 from tflite_tac.runtime.session import TIME_LIMIT_S
 from tflite_tac.splitting.run import DEFAULT_RUNS
 
@@ -16,9 +16,7 @@ from tflite_tac.splitting.run import DEFAULT_RUNS
 def run(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `split` wrote.")],
     inputs: InputsOption = None,
-    signature: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Run only this signature.")
-    ] = None,
+    signature: Annotated[str | None, option("KEY", "Run only this signature.")] = None,
     runs: Annotated[int, typer.Option(metavar="N", help="How often to time each.")] = DEFAULT_RUNS,
     cpu_only: Annotated[
         bool, typer.Option("--cpu-only", help="Run every piece on the CPU.")

@@ -2,21 +2,16 @@
 
 from typing import Annotated, Any
 
-import typer
-
 import tflite_tac
 from tflite_tac.cli import console
-from tflite_tac.cli.options import ModelArgument, with_planning_options
-from tflite_tac.cli.verify import PlainFormatOption
-from tflite_tac.report.formats import is_json
+from tflite_tac.cli.options import ModelArgument, PlainFormatOption, option, with_planning_options
+from tflite_tac.report.report import is_json
 
 
 @with_planning_options
 def split(
     model: ModelArgument,
-    output: Annotated[
-        str, typer.Option("-o", "--output", metavar="DIR", help="The folder for the pieces.")
-    ],
+    output: Annotated[str, option("DIR", "The folder for the pieces.", "-o", "--output")],
     format: PlainFormatOption = "text",
     **planning: Any,
 ) -> None:

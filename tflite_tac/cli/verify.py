@@ -7,17 +7,9 @@ import typer
 
 import tflite_tac
 from tflite_tac.cli import console
-from tflite_tac.report.formats import is_json
+from tflite_tac.cli.options import InputsOption, PlainFormatOption, TimeLimitOption, option
+from tflite_tac.report.report import is_json
 from tflite_tac.runtime.session import TIME_LIMIT_S
-
-PlainFormatOption = Annotated[str, typer.Option("--format", metavar="FORMAT", help="text or json.")]
-InputsOption = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A .npz file of inputs by name, in place of random ones."),
-]
-TimeLimitOption = Annotated[
-    float, typer.Option(metavar="SECONDS", help="For each load or call in LiteRT.")
-]
 
 
 def verify(
@@ -28,8 +20,7 @@ def verify(
     ] = False,
     inputs: InputsOption = None,
     tolerance: Annotated[
-        float | None,
-        typer.Option(metavar="SHARE", help="The error allowed, as a share of an output's range."),
+        float | None, option("SHARE", "The error allowed, as a share of an output's range.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="For the random inputs.")] = 0,
     time_limit: TimeLimitOption = TIME_LIMIT_S,

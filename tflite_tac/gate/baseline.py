@@ -13,7 +13,7 @@ from tflite_tac.gate.matching import KnownOp, match_ops, pair
 from tflite_tac.gate.result import Ops
 from tflite_tac.report.model import FORMAT
 from tflite_tac.report.report import Report
-from tflite_tac.serde.identify import is_model_file
+from tflite_tac.serde.source import is_model_file
 from tflite_tac.settings import checked_number, read_json, typed
 
 _MAX_COST = sys.float_info.max

@@ -16,9 +16,18 @@ from tflite_tac.gate.judge import judge
 from tflite_tac.gate.result import ModelCheck
 from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.placement.pins import resolve_pins
-from tflite_tac.planning.budgets import WAIVERS, Budgets, budgets_from
-from tflite_tac.planning.config import REWRITE_KEYS, Config, read_config
-from tflite_tac.planning.options import Planning, PlanningOptions, Texts, given, planning_from
+from tflite_tac.planning.budgets import CHECKING, WAIVERS, Budgets, budgets_from
+from tflite_tac.planning.config import Config, read_config
+from tflite_tac.planning.options import (
+    PLACEMENT,
+    PLANNING,
+    Planning,
+    PlanningOptions,
+    Texts,
+    flag_of,
+    given,
+    planning_from,
+)
 from tflite_tac.planning.pipeline import advised, plan_file
 from tflite_tac.report.build import as_text
 from tflite_tac.report.model import FORMAT, UNITS_PER_MS
@@ -60,21 +69,13 @@ def check(
     A bad model is part of the result; only a wrong option raises. Arguments win over the TOML
     file `config`. `progress` is called with the number of models done, and of all.
     """
-    if rewriting := [key for key in given(options) if key in REWRITE_KEYS]:
+    arguments = locals()
+    if rewriting := [key for key in given(options) if PLANNING[key].rewrites]:
         raise UsageError(f"check takes no {rewriting[0]}: rewrite with annotate, and check that")
     if baseline == "":
         # As from a variable that is not set. It would mean this folder, and so the models.
         raise UsageError("--baseline is empty")
-    arguments = {
-        "max_cpu_ops": max_cpu_ops,
-        "min_gpu_share": min_gpu_share,
-        "max_latency_ms": max_latency_ms,
-        "allow_fallback": allow_fallback,
-        "waive": waive,
-        "baseline": baseline,
-        "tolerance": tolerance,
-    }
-    flags = {key: value for key, value in arguments.items() if value is not None} | given(options)
+    flags = {key: arguments[key] for key in CHECKING if arguments[key] is not None} | given(options)
     settings = read_config(config)
     todo = _jobs(find_inputs(models), settings, flags)
     if baseline is not None and all(job.lacks_baseline for job in todo):
@@ -98,9 +99,8 @@ def _jobs(inputs: list[Input], settings: Config, flags: dict[str, Any]) -> list[
     jobs = []
     for each in inputs:
         values = settings.values_for(each.path) | flags
-        budgets = budgets_from(values, lambda key: f"--{key.replace('_', '-')}")
-        keys = [key for key in PlanningOptions.__annotations__ if key not in REWRITE_KEYS]
-        options = cast(PlanningOptions, {key: values[key] for key in keys if key in values})
+        budgets = budgets_from(values, flag_of)
+        options = cast(PlanningOptions, {key: values[key] for key in PLACEMENT if key in values})
         if repr(options) not in units:
             units[repr(options)] = planning_from(options).target.profile.cost_unit
         if (
@@ -190,5 +190,5 @@ def _warnings(jobs: list[_Job], checked: list[ModelCheck], settings: Config) -> 
         yield f"--waive {name} waives nothing{hint}"
     if types := {name for job in jobs for name in job.budgets.allow_fallback or ()} - set(OP_CODES):
         labels = {op.label.upper() for report in reports for s in report.subgraphs for op in s.ops}
-        for name in sorted(types - labels):
+        for name in sorted(n for n in types if n.removeprefix("CUSTOM:") not in labels):
             yield f"--allow-fallback {name} names no op{suggestion(name, {*OP_CODES, *labels})}"

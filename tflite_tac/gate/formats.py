@@ -9,14 +9,16 @@ from typing import Any
 from tflite_tac.errors import UsageError
 from tflite_tac.gate.judge import gpu_share
 from tflite_tac.gate.result import CheckData, ModelCheck
-from tflite_tac.report import formats, markdown, markup, text
+from tflite_tac.report import markdown, markup, text
 from tflite_tac.report.findings import Finding
 from tflite_tac.report.markup import Markup, tag
 from tflite_tac.report.model import as_plain
+from tflite_tac.report.report import EXPLORER, checked_format
+from tflite_tac.report.report import FORMATS as REPORT_FORMATS
 from tflite_tac.report.summary import TextTable
 from tflite_tac.report.wording import cost, counted, printable, short
 
-FORMATS = (*formats.FORMATS, "junit")
+FORMATS = (*REPORT_FORMATS, "junit")
 
 _LABELS = {"passed": "PASS", "failed": "FAIL", "error": "ERROR"}
 _MAX_PATH = 200
@@ -25,10 +27,10 @@ _MAX_MARKDOWN_ROWS = 100
 
 
 def render(result: CheckData, name: str) -> str:
-    form = formats.checked_format(name, FORMATS)
+    form = checked_format(name, FORMATS)
     if form == "json":
         return json.dumps(result, default=vars)
-    if form.startswith(formats.EXPLORER):
+    if form.startswith(EXPLORER):
         if len(result.models) != 1 or result.models[0].report is None:
             raise UsageError("an overlay describes one readable model; check that one by itself")
         return result.models[0].report.render(form)

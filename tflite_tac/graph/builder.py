@@ -1,4 +1,4 @@
-"""Put a model together op by op, for calibration cases, examples and tests."""
+"""Put ops together one by one: for rewrites, calibration cases, examples and tests."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,10 +21,18 @@ class GraphBuilder:
     def tensor(
         self, shape: Sequence[int], dtype: str = "FLOAT32", name: str = "", **fields: Any
     ) -> Tensor:
-        """A tensor for an op to write. A -1 in `shape` is resizable, and stored as 1."""
-        stored = tuple(1 if size == -1 else size for size in shape)
-        signature = tuple(shape) if -1 in shape else ()
+        """A tensor for an op to write. A size of -n is resizable, and is stored as n."""
+        stored = tuple(abs(int(size)) for size in shape)
+        is_resizable = any(size < 0 for size in shape)
+        signature = tuple(max(int(size), -1) for size in shape) if is_resizable else ()
         return Tensor(name or self._name("t"), dtype, stored, signature, **fields)
+
+    def tensor_like(
+        self, shape: Sequence[int], like: Tensor, dtype: str | None = None, name: str = ""
+    ) -> Tensor:
+        """A tensor with the type and quantization of `like`, or of `dtype` and unquantized."""
+        quantization = like.quantization if dtype is None else None
+        return self.tensor(shape, dtype or like.dtype, name, quantization=quantization)
 
     def input(
         self, shape: Sequence[int], dtype: str = "FLOAT32", name: str = "", **fields: Any
@@ -52,6 +60,9 @@ class GraphBuilder:
     ) -> Op:
         """Append an op that writes the given tensors."""
         op = Op(op_type, tuple(inputs), tuple(outputs), options_for(op_type, **options), version)
+        return self.append(op)
+
+    def append(self, op: Op) -> Op:
         self.ops.append(op)
         return op
 
@@ -61,16 +72,18 @@ class GraphBuilder:
         inputs: Sequence[Tensor | None],
         shape: Sequence[int] | None = None,
         *,
+        like: Tensor | None = None,
+        dtype: str | None = None,
         name: str = "",
         **options: Any,
     ) -> Tensor:
-        """Append an op with one output, which is like the first input but for `shape`."""
-        like = inputs[0]
-        assert like is not None
+        """Append an op with one output, which by default is like the first input."""
+        like = like or inputs[0]
+        if like is None:
+            raise ValueError(f"{op_type} lacks its first input")
         if shape is None:
             shape = like.shape_signature or like.shape
-        name = name or self._name(op_type.lower())
-        output = self.tensor(shape, like.dtype, name, quantization=like.quantization)
+        output = self.tensor_like(shape, like, dtype, name or self._name(op_type.lower()))
         self.add(op_type, inputs, [output], **options)
         return output
 

@@ -2,8 +2,10 @@
 
 from itertools import pairwise
 
+from tflite_tac.graph.builtin import table_for
 from tflite_tac.graph.model import Subgraph
 from tflite_tac.graph.op import Op
+from tflite_tac.graph.ops import MOVERS, RANDOM
 from tflite_tac.graph.tensor import Tensor
 
 
@@ -73,3 +75,22 @@ def predecessors(subgraph: Subgraph) -> list[list[int]]:
         if 0 <= first < second < len(before):
             before[second].append(first)
     return before
+
+
+def moved(op: Op) -> list[Tensor]:
+    return [tensor for tensor in op.inputs[MOVERS[op.type]] if tensor is not None]
+
+
+def is_pure(op: Op) -> bool:
+    """Whether its outputs depend on its inputs alone, and it does nothing else."""
+    return not (
+        op.type == "CUSTOM"
+        or op.type in RANDOM
+        or not op.outputs
+        or op.called_subgraphs
+        or has_side_effects(op)
+        or unknown_parts(op)
+        # The runtime ignores another op's table, but a rule would read it.
+        or (op.options and op.options.table != table_for(op.type))
+        or any(tensor.is_variable or tensor.has_unknown_fields for tensor in op.tensors)
+    )

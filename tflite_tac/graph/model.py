@@ -1,8 +1,8 @@
-"""Subgraphs, signatures and the model that holds them."""
+"""Subgraphs, signatures and the model that holds them, and what an app sees of it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +22,8 @@ class Subgraph:
     """(before, after) op positions from `model_control_dependencies`; None without that entry."""
     unused_tensors: tuple[Tensor, ...] = ()
     """Stored tensors that nothing refers to. The runtime still parses them."""
+    origin: int | None = None
+    """Its index in the file that it was read from. A changed copy keeps it."""
 
     @cached_property
     def producers(self) -> dict[Tensor, int]:
@@ -104,6 +106,11 @@ class Model:
         ]
 
     @cached_property
+    def entry_subgraphs(self) -> list[int]:
+        """The subgraphs that an app can call, ascending."""
+        return sorted({0, *(signature.subgraph for signature in self.signatures)})
+
+    @cached_property
     def callees(self) -> list[set[int]]:
         """For each subgraph, the subgraphs that its ops call."""
         return [
@@ -120,3 +127,37 @@ class Model:
             found |= new
             waiting += new
         return sorted(found)
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    key: str
+    """The signature's key; empty for the main subgraph of a model without signatures."""
+    subgraph: int
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+def entry_points(model: Model) -> dict[str, EntryPoint]:
+    """By key, with the names under which a loaded model takes and gives its arrays."""
+    if model.signatures:
+        return {
+            s.key: EntryPoint(s.key, s.subgraph, dict(s.inputs), dict(s.outputs))
+            for s in model.signatures
+        }
+    main = model.subgraphs[0]
+    return {"": EntryPoint("", 0, _by_name(main.inputs), _by_name(main.outputs))}
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """A name that is empty or was used before gets "#<position>" appended."""
+    found: dict[str, None] = {}
+    for position, name in enumerate(names):
+        while not name or name in found:
+            name += f"#{position}"
+        found[name] = None
+    return list(found)
+
+
+def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    return dict(zip(unique_names(tensor.name for tensor in tensors), tensors, strict=True))

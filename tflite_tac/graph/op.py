@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from tflite_tac.graph.ops import op_schema
 from tflite_tac.graph.tensor import Tensor
 
 
@@ -19,6 +21,14 @@ class Activation(IntEnum):
     RELU6 = 3
     TANH = 4
     SIGN_BIT = 5
+
+
+CLAMPS: dict[int, tuple[float, float]] = {
+    Activation.RELU: (0, math.inf),
+    Activation.RELU_N1_TO_1: (-1, 1),
+    Activation.RELU6: (0, 6),
+}
+"""The fused activations that only clamp, with their bounds. Each is also an op of that name."""
 
 
 class Padding(IntEnum):
@@ -116,7 +126,7 @@ class Op:
     has_unknown_fields: bool = False
     """The stored table says more than this object does, so it can be kept but not rebuilt."""
     origin: int | None = None
-    """Its index in the subgraph that it was read from. A changed copy keeps its debug data."""
+    """Its number among all ops of the file that it was read from. A changed copy keeps it."""
 
     @property
     def name(self) -> str:
@@ -127,6 +137,20 @@ class Op:
     def label(self) -> str:
         """The type as people know it: a custom op goes by its custom code."""
         return self.custom_code or self.type
+
+    @property
+    def key(self) -> str:
+        """Its type, or for a custom op or a composite, `custom:` or `composite:` and its name."""
+        if self.type == "CUSTOM":
+            return f"custom:{self.custom_code}"
+        if self.type == "STABLEHLO_COMPOSITE":
+            return f"composite:{self.options.get('name', '')}"
+        return self.type
+
+    @property
+    def activation(self) -> int:
+        """The fused activation; 0 for none."""
+        return int(self.options.get("fused_activation_function", 0))
 
     @property
     def is_flex(self) -> bool:
@@ -144,6 +168,17 @@ class Op:
     def input(self, position: int) -> Tensor | None:
         """None if left out, or past the end: real files shorten the list instead of using -1."""
         return self.inputs[position] if position < len(self.inputs) else None
+
+    def operand(self, name: str) -> Tensor | None:
+        """The input with this name in `graph.ops`; None if it has none, or leaves it out."""
+        names = op_schema(self.key).names
+        return self.input(names.index(name)) if name in names else None
+
+    @property
+    def has_operands(self) -> bool:
+        """Whether it has an output, and every input that its type requires."""
+        required = op_schema(self.key).required
+        return len(self.inputs) >= required and all(self.inputs[:required]) and bool(self.outputs)
 
     @property
     def called_subgraphs(self) -> tuple[int, ...]:

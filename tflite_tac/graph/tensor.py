@@ -94,7 +94,7 @@ class Tensor:
     has_unknown_fields: bool = False
     """The stored table says more than this object does, so it can be kept but not rebuilt."""
     origin: int | None = None
-    """Its index in the subgraph that it was read from. A changed copy takes over that index."""
+    """Its number among all tensors of its file. A changed copy takes over its index."""
 
     @property
     def rank(self) -> int:

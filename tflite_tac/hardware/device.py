@@ -1,4 +1,4 @@
-"""A device as placement sees it. Profiles and users' hardware both turn into this."""
+"""A device as placement sees it, and the names of devices and ops as users type them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from tflite_tac.graph.facts import unknown_parts
 CPU, GPU = "CPU", "GPU"
 
 Effect = Literal["wrong-output", "load-failure"]
+WRONG_OUTPUT: Effect = "wrong-output"
+LOAD_FAILURE: Effect = "load-failure"
 CostModel = Callable[[Op], float]
 """Must answer for any op, however malformed: a refused op is priced too, to rank blockers."""
 
@@ -33,14 +35,14 @@ class Verdict:
     """Every broken rule, with the value found."""
     hazards: tuple[Hazard, ...] = ()
     is_general: bool = field(default=False, compare=False)
-    """Whether it holds for every op that is like this one, in the sense of `graph.repeats`."""
+    """Whether it holds for every op that is like this one, in the sense of `analysis.repeats`."""
 
 
 ACCEPTED = Verdict(is_general=True)
 
 
 @dataclass(frozen=True)
-class LoadProblem:
+class GraphHazard:
     """A hazard that no single op shows: it lies in the whole model, or among neighbours."""
 
     hazard: Hazard
@@ -55,15 +57,19 @@ class LoadProblem:
 class Support:
     """Which ops a device takes. This base takes them all."""
 
-    folds_fp16_weights = False
+    folds_fp16_weights: bool = False
     """Whether its runtime partitions around each DEQUANTIZE of a float16 constant."""
-    runs_composites = False
+    runs_composites: bool = False
     """Whether a composite that it accepts runs as one kernel, in place of its body."""
+
+    @property
+    def hazard_kinds(self) -> Collection[str]:
+        return ()
 
     def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
         return ACCEPTED
 
-    def load_problems(self, model: Model, taken: Sequence[Collection[int]]) -> list[LoadProblem]:
+    def graph_hazards(self, model: Model, taken: Sequence[Collection[int]]) -> list[GraphHazard]:
         """`taken` holds, for each subgraph, the ops that the forecast gives to the device."""
         return []
 
@@ -107,9 +113,27 @@ class Device:
             return ["Flex ops run in TensorFlow, on the CPU"]
         if not self.refused_ops and self.supported_ops is None:
             return []
-        names = {op.type, f"CUSTOM:{op.custom_code}".upper()}
+        names = names_of(op.type, op.custom_code)
         if names & self.refused_ops:
             return [f"{op.label} is among the profile's refused_ops"]
         if self.supported_ops is not None and not names & self.supported_ops:
             return [f"{op.label} is not among the profile's supported_ops"]
         return []
+
+
+def device_names(text: str) -> list[str]:
+    """Any letter case, with dashes or underscores, and commas or spaces between names."""
+    return text.replace(",", " ").replace("-", "_").upper().split()
+
+
+def op_names(text: str) -> set[str]:
+    """What one typed name may stand for, to be compared with `names_of`.
+
+    `CUSTOM:code` is one custom op. A bare word is a builtin type or a custom code.
+    """
+    name = text.strip().upper()
+    return {name} if name.startswith("CUSTOM:") else {name, f"CUSTOM:{name}"}
+
+
+def names_of(op_type: str, custom_code: str) -> set[str]:
+    return {op_type, f"CUSTOM:{custom_code.upper()}"}

@@ -6,8 +6,8 @@ The sum is linear in the rates, which is what lets `calibrate` fit them to whole
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tflite_tac.analysis.work import OP_CLASSES, WEIGHTED_CLASSES, work
 from tflite_tac.graph import Op
-from tflite_tac.graph.work import OP_CLASSES, WEIGHTED_CLASSES, work
 from tflite_tac.settings import Section
 
 Rate = tuple[str, str]

@@ -8,7 +8,7 @@ from typing import Any
 
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.graph.builtin import OP_CODES
-from tflite_tac.hardware.device import CPU, Device, Transfer
+from tflite_tac.hardware.device import CPU, Device, Transfer, op_names
 from tflite_tac.hardware.registry import COSTS, DEFAULT_PROFILE, SUPPORT
 from tflite_tac.settings import Section, merged, normal_key, read_toml
 
@@ -170,8 +170,8 @@ def _read_ops(section: Section, key: str) -> frozenset[str]:
     """Builtin op types, or CUSTOM:code for one custom op, so that a typo can't pass for one."""
     names = set()
     for text in section.texts(key):
-        name = text.strip().upper()
-        if name not in OP_CODES and not name.startswith("CUSTOM:"):
+        name, *as_custom = sorted(op_names(text), key=len)
+        if as_custom and name not in OP_CODES:
             hint = suggestion(name, OP_CODES) or f"; for a custom op write 'CUSTOM:{text}'"
             raise section.error(key, f"has the unknown op {text!r}{hint}")
         names.add(name)

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from tflite_tac.hardware.device import CostModel, Support
 from tflite_tac.hardware.latency import read_latency_costs
@@ -12,17 +12,17 @@ from tflite_tac.settings import Section
 DEFAULT_PROFILE = "litert"
 
 
-def _runtime_support(name: str) -> Support:
+def _book(module: str, name: str) -> Support:
     """The rules are many, and other profiles need not wait for their import."""
-    support: Support = getattr(importlib.import_module("tflite_tac.hardware.gpu"), name)()
-    return support
+    book: Support = getattr(importlib.import_module(f"tflite_tac.hardware.litert.{module}"), name)
+    return book
 
 
 SUPPORT: dict[str, Callable[[], Support]] = {
     "all": Support,
-    "litert-cpu": partial(_runtime_support, "RuntimeCpuSupport"),
-    "litert-gpu": partial(_runtime_support, "LitertGpuSupport"),
-    "classic-gpu": partial(_runtime_support, "ClassicGpuSupport"),
+    "litert-cpu": partial(_book, "cpu", "LITERT_CPU"),
+    "litert-gpu": partial(_book, "ml_drift.book", "ML_DRIFT"),
+    "classic-gpu": partial(_book, "classic", "CLASSIC"),
     "tac-gpu": TacGpuSupport,
 }
 
@@ -33,3 +33,9 @@ COSTS: dict[str, Callable[[Section, float], CostModel]] = {
     "tac-cpu": lambda rates, advantage: TacCosts(on_gpu=False, advantage=advantage),
     "tac-gpu": lambda rates, advantage: TacCosts(on_gpu=True, advantage=advantage),
 }
+
+
+@cache
+def hazard_kinds() -> frozenset[str]:
+    """Every kind of hazard that some built-in rule book declares."""
+    return frozenset(kind for make in SUPPORT.values() for kind in make().hazard_kinds)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Tensor
-from tflite_tac.hardware.device import CPU, Device
+from tflite_tac.hardware.device import CPU, Device, device_names
 from tflite_tac.hardware.plugins import as_device, installed_hardware, load_installed
 from tflite_tac.hardware.profile import Profile, load_profile
 from tflite_tac.hardware.protocol import Hardware
@@ -44,11 +44,7 @@ def resolve_target(profile: str | os.PathLike[str] | Profile, devices: Devices) 
     for item in (
         [devices] if isinstance(devices, str) or not hasattr(devices, "__iter__") else devices
     ):
-        wanted += (
-            item.replace(",", " ").replace("-", "_").upper().split()
-            if isinstance(item, str)
-            else [item]
-        )
+        wanted += device_names(item) if isinstance(item, str) else [item]
     if not wanted:
         raise UsageError(f"no device is listed; known devices: {_known(loaded)}")
     chosen: dict[str, Device] = {}

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tflite_tac.placement.delegation import Offer
-from tflite_tac.placement.forecast import Forecast
+from tflite_tac.placement.forecast import Forecast, Offer
 from tflite_tac.placement.partitions import connected
 from tflite_tac.placement.problem import Ledger
 from tflite_tac.placement.table import CostTable

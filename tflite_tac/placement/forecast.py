@@ -1,14 +1,95 @@
 """What a stock runtime will do with a model, and whether it will load it at all."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from tflite_tac.graph import Model
-from tflite_tac.hardware.device import Hazard, LoadProblem
+from tflite_tac.hardware.device import Device, GraphHazard, Hazard
 from tflite_tac.hardware.target import Target
-from tflite_tac.placement.delegation import Delegation, Offer, delegate
+from tflite_tac.placement.partitions import subsets
+from tflite_tac.placement.problem import Assignment, price
 from tflite_tac.placement.table import CostTable, cost_tables
+
+
+@dataclass(frozen=True)
+class Offer:
+    """How one device divided a subgraph."""
+
+    groups: list[list[int]]
+    """The ops of each subset, in running order. Wanted and unwanted subsets alternate."""
+    wanted: list[int]
+    kept: list[int]
+    """Indices into `groups`: all that it could run, and those that it keeps, largest first."""
+
+
+@dataclass(frozen=True)
+class Delegation:
+    assignment: list[int]
+    first_offer: Offer | None
+    """None if the CPU is listed first."""
+
+
+def delegate(
+    table: CostTable, target: Target, takes: Sequence[Sequence[bool]], pins: Mapping[int, int]
+) -> Delegation:
+    """`takes` says, by device and then op, what each would run. Cost plays no part."""
+    placed: dict[int, int] = {}
+    first_offer = None
+    nodes = _Nodes([[op] for op in range(len(table.subgraph.ops))], table.predecessors)
+    for index, device in enumerate(target.devices[: target.cpu]):
+        wants = [
+            takes[index][op] and op not in placed and pins.get(op, index) == index
+            for op in range(len(table.subgraph.ops))
+        ]
+        offer = _offer(nodes, _with_fp16_rule(table, device, wants), device)
+        first_offer = first_offer or offer
+        placed |= {op: index for group in offer.kept for op in offer.groups[group]}
+        if index + 1 < target.cpu:
+            nodes = nodes.fused([placed.get(ops[0]) == index for ops in nodes.ops])
+    placed |= pins
+    return Delegation([placed.get(op, target.cpu) for op in range(len(takes[0]))], first_offer)
+
+
+def _with_fp16_rule(table: CostTable, device: Device, wants: list[bool]) -> list[bool]:
+    """The GPU delegates take the DEQUANTIZEs of float16 weights only with all the rest."""
+    if not device.support.folds_fp16_weights or all(wants):
+        return wants
+    ops = table.subgraph.ops
+    fp16 = {op for op in table.problem.idle if ops[op].present_inputs[0].dtype == "FLOAT16"}
+    return [wanted and op not in fp16 for op, wanted in enumerate(wants)]
+
+
+@dataclass(frozen=True)
+class _Nodes:
+    """The runtime's execution plan, in which a delegated partition is a single node."""
+
+    ops: list[list[int]]
+    predecessors: Sequence[Sequence[int]]
+
+    def fused(self, taken: list[bool]) -> "_Nodes":
+        members: list[list[int]] = []
+        for group in subsets(self.predecessors, taken):
+            members += [group] if taken[group[0]] else [[node] for node in group]
+        new = {node: index for index, group in enumerate(members) for node in group}
+        return _Nodes(
+            [[op for node in group for op in self.ops[node]] for group in members],
+            [
+                sorted({new[p] for node in group for p in self.predecessors[node]} - {index})
+                for index, group in enumerate(members)
+            ],
+        )
+
+
+def _offer(nodes: _Nodes, wants: list[bool], device: Device) -> Offer:
+    kinds = [wants[ops[0]] for ops in nodes.ops]
+    groups = [
+        [op for node in group for op in nodes.ops[node]]
+        for group in subsets(nodes.predecessors, kinds)
+    ]
+    wanted = [index for index, ops in enumerate(groups) if wants[ops[0]]]
+    by_size = sorted(wanted, key=lambda index: -len(groups[index]))
+    return Offer(groups, wanted, by_size[: device.max_partitions])
 
 
 @dataclass(frozen=True)
@@ -29,14 +110,16 @@ class Forecast:
     assignments: list[list[int]]
     offers: list[Offer | None]
     """How the first device divided each subgraph."""
-    problems: list[tuple[int, LoadProblem]]
+    graph_hazards: list[tuple[int, GraphHazard]]
     """Each with its device."""
 
     @cached_property
     def hazards(self) -> list[PlacedHazard]:
         found = [
-            PlacedHazard(problem.hazard, device, problem.subgraph, problem.ops, True)
-            for device, problem in self.problems
+            PlacedHazard(
+                problem.hazard, device, problem.subgraph, problem.ops, device <= self.target.cpu
+            )
+            for device, problem in self.graph_hazards
             if problem.certain
         ]
         for index, (table, assignment) in enumerate(
@@ -54,7 +137,7 @@ class Forecast:
     @cached_property
     def barred(self) -> dict[tuple[int, int, int], Hazard]:
         """By subgraph, device and op: why a plan must not use a device that accepts the op."""
-        causes = [(p.subgraph, device, p.barred_ops, p.hazard) for device, p in self.problems]
+        causes = [(p.subgraph, device, p.barred_ops, p.hazard) for device, p in self.graph_hazards]
         causes += [(h.subgraph, h.device, frozenset(h.ops), h.hazard) for h in self.hazards]
         return {
             (subgraph, device, op): hazard
@@ -77,7 +160,22 @@ class Forecast:
         """None when that depends on the app."""
         if any(h.strikes and h.hazard.effect == "load-failure" for h in self.hazards):
             return False
-        return None if any(not problem.certain for _, problem in self.problems) else True
+        return None if self.doubts else True
+
+    @property
+    def doubts(self) -> list[Hazard]:
+        """What may keep the model from loading, depending on the app."""
+        cpu = self.target.cpu
+        return [
+            each.hazard for device, each in self.graph_hazards if not each.certain and device <= cpu
+        ]
+
+    def cost_of(
+        self, assignments: Sequence[Assignment], subgraphs: Iterable[int] | None = None
+    ) -> float:
+        """The price of an assignment for each subgraph, over these subgraphs or all."""
+        indices = range(len(self.tables)) if subgraphs is None else subgraphs
+        return sum(price(self.tables[index].problem, assignments[index]).total for index in indices)
 
     @property
     def cpu_ops(self) -> int:
@@ -85,7 +183,7 @@ class Forecast:
 
 
 def forecast_model(model: Model, target: Target) -> Forecast:
-    """It ignores cost, pins and hazards, because the runtime does."""
+    """Where a stock runtime runs each op. Like the runtime, it ignores cost, pins and hazards."""
     tables = cost_tables(model, target)
     devices = range(len(target.devices))
 
@@ -99,18 +197,18 @@ def forecast_model(model: Model, target: Target) -> Forecast:
         # The body of a stranded composite is offered to the devices like any other subgraph.
         if table.op_by_op and target.cpu in assignments[index]:
             assignments[index] = offer(table.op_by_op).assignment
-    problems = load_problems(model, target, assignments, range(target.cpu + 1))
+    problems = graph_hazards(model, target, assignments, devices)
     offers = [result.first_offer for result in results]
     return Forecast(model, target, tables, assignments, offers, problems)
 
 
-def load_problems(
+def graph_hazards(
     model: Model, target: Target, assignments: list[list[int]], devices: Iterable[int]
-) -> list[tuple[int, LoadProblem]]:
+) -> list[tuple[int, GraphHazard]]:
     return [
         (device, problem)
         for device in devices
-        for problem in target.devices[device].support.load_problems(
+        for problem in target.devices[device].support.graph_hazards(
             model, [{op for op, d in enumerate(each) if d == device} for each in assignments]
         )
     ]

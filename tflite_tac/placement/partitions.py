@@ -1,7 +1,6 @@
 """Group ops into runs of one kind, the way the runtime does."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
@@ -25,10 +24,9 @@ def subsets(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list
     """
     if len(set(kinds)) <= 1:
         return [list(range(len(kinds)))] if kinds else []
-    if len(set(kinds)) == 2:
-        # The short way fails on a node that comes before its predecessor, as `split` may list them.
-        with suppress(IndexError):
-            return _alternating(predecessors, kinds)
+    is_in_order = all(p < node for node, before in enumerate(predecessors) for p in before)
+    if len(set(kinds)) == 2 and is_in_order:
+        return _alternating(predecessors, kinds)
     missing = [len(before) for before in predecessors]
     successors: list[list[int]] = [[] for _ in kinds]
     ready: dict[int, list[int]] = {kind: [] for kind in kinds}
@@ -57,7 +55,9 @@ def _alternating(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) ->
     group_of: list[int] = []
     for node, before in enumerate(predecessors):
         index = max(map(group_of.__getitem__, before), default=0)
-        index += index % 2 == (kinds[node] == kinds[0])
+        # The groups at even places have the first node's kind.
+        if (index % 2 == 0) != (kinds[node] == kinds[0]):
+            index += 1
         if index == len(groups):
             groups.append([])
         groups[index].append(node)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.graph import Model, Op
 from tflite_tac.graph.builtin import OP_CODES
+from tflite_tac.hardware.device import device_names, names_of, op_names
 from tflite_tac.hardware.target import Target
 
 Pins = list[dict[int, int]]
@@ -79,7 +80,7 @@ def _split(flag: str, text: str, target: Target) -> tuple[str, int]:
     if not equals:
         form = "OP" if flag == "--pin-type" else "REGEX"
         raise UsageError(f"{flag} {text!r}: write it as {form}=DEVICE")
-    name = name.strip().upper()
+    name = ",".join(device_names(name))
     if name not in target.names:
         raise UsageError(
             f"{flag} {text!r}: {name!r} is not among the listed devices: {', '.join(target.names)}"
@@ -91,14 +92,13 @@ def _matcher(flag: str, subject: str, model: Model) -> Callable[[Op], object]:
     if flag != "--pin-type":
         search = _compile(flag, subject).search
         return lambda op: (search(op.name) is None) == (flag == "--pin-except")
-    wanted = subject.strip().upper()
-    if wanted.startswith("CUSTOM:"):
-        return lambda op: f"CUSTOM:{op.custom_code}".upper() == wanted
-    labels = {op.label.upper() for subgraph in model.subgraphs for op in subgraph.ops}
+    wanted = op_names(subject)
+    present = {op.custom_code for subgraph in model.subgraphs for op in subgraph.ops}
+    known = set(OP_CODES).union(*(names_of("CUSTOM", code) for code in present))
     # A word that is close to no builtin may be a custom op that this model lacks.
-    if wanted not in labels and wanted not in OP_CODES and (hint := suggestion(wanted, OP_CODES)):
+    if len(wanted) > 1 and wanted.isdisjoint(known) and (hint := suggestion(subject, OP_CODES)):
         raise UsageError(f"{flag}: unknown op type {subject!r}{hint}")
-    return lambda op: wanted in (op.type, op.label.upper())
+    return lambda op: not wanted.isdisjoint(names_of(op.type, op.custom_code))
 
 
 def _compile(flag: str, pattern: str) -> re.Pattern[str]:

@@ -4,8 +4,13 @@ from dataclasses import dataclass
 from itertools import count
 
 from tflite_tac.errors import UsageError
-from tflite_tac.placement.delegation import delegate
-from tflite_tac.placement.forecast import Forecast, follow_callers, load_problems, outermost_caller
+from tflite_tac.placement.forecast import (
+    Forecast,
+    delegate,
+    follow_callers,
+    graph_hazards,
+    outermost_caller,
+)
 from tflite_tac.placement.partitions import first_reader
 from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.solver import Solution, solve
@@ -71,14 +76,13 @@ def _place(
 
 
 def _new_hazards(forecast: Forecast, assignments: list[list[int]]) -> set[tuple[int, int, int]]:
-    """The subgraph, device and op of each wrong result that this assignment would bring about."""
+    """The subgraph, device and op of each hazard that this assignment would bring about."""
     if assignments == forecast.assignments:
         return set()
     used = {device for each in assignments for device in each} - {forecast.target.cpu}
     return {
         (problem.subgraph, device, op)
-        for device, problem in load_problems(forecast.model, forecast.target, assignments, used)
-        if problem.hazard.effect == "wrong-output"
+        for device, problem in graph_hazards(forecast.model, forecast.target, assignments, used)
         for op in problem.barred_ops
         if assignments[problem.subgraph][op] == device
     }

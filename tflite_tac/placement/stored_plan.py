@@ -1,6 +1,5 @@
 """The two metadata entries: make them from a plan, and get the plan back from them."""
 
-import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,12 +14,11 @@ from tflite_tac.placement.forecast import Forecast, forecast_model
 from tflite_tac.placement.plan import Plan
 from tflite_tac.serde import runtime_metadata as rm
 from tflite_tac.serde.fingerprint import fingerprint
+from tflite_tac.serde.provenance import FORMAT, Provenance, history, read_provenance
+from tflite_tac.serde.provenance import NAME as PROVENANCE
 from tflite_tac.settings import Section, normal_key
 
 StoredPlan = Literal["none", "current", "stale"]
-
-PROVENANCE = "TAC_PROVENANCE"
-FORMAT = 1
 
 
 def metadata_entries(
@@ -30,7 +28,7 @@ def metadata_entries(
     provenance = _provenance(forecast.model, forecast.target, plan, options)
     return {
         rm.NAME: rm.encode(_runtime_metadata(forecast, plan)),
-        PROVENANCE: json.dumps(provenance, separators=(",", ":")).encode(),
+        PROVENANCE: provenance.encode(),
     }
 
 
@@ -49,39 +47,24 @@ def _runtime_metadata(forecast: Forecast, plan: Plan) -> rm.RuntimeMetadata:
     return rm.RuntimeMetadata(rm.HardwareMetadata(tuple(forecast.target.names)), tuple(subgraphs))
 
 
-def _provenance(
-    model: Model, target: Target, plan: Plan, options: Mapping[str, Any]
-) -> dict[str, Any]:
-    """It holds enough to show the plan where the user's profile and hardware are not at hand."""
-    profile = target.profile
-    provenance = {
-        "format": FORMAT,
-        "profile": profile.name,
-        "cost_unit": profile.cost_unit,
-        "options": {"devices": target.names, "strategy": plan.strategy}
-        | {name: value for name, value in options.items() if value},
-        "slack": plan.slack,
-        "fingerprint": fingerprint(model),
-    }
-    if plan.lossy or was_lossy(model):
-        provenance["lossy"] = True
-    if not profile.is_built_in:
-        # That table describes the user's machine, and no cost depends on it.
-        settings = {k: v for k, v in profile.settings.items() if normal_key(k) != "calibration"}
-        provenance["profile_settings"] = settings
+def _provenance(model: Model, target: Target, plan: Plan, options: Mapping[str, Any]) -> Provenance:
+    profile, sizes = target.profile, []
+    # That table describes the user's machine, and no cost depends on it.
+    settings = {k: v for k, v in profile.settings.items() if normal_key(k) != "calibration"}
     if own := [device for device in target.devices if device not in profile.devices.values()]:
         moving = (t for subgraph in model.subgraphs for t in subgraph.tensors if not t.is_constant)
         sizes = sorted(set(map(target.moved_bytes, moving)))
-        provenance["hardware"] = {device.name: _describe(device, sizes) for device in own}
-    return provenance
-
-
-def was_lossy(model: Model) -> bool:
-    """Whether a lossy rule has ever been applied. Rewrites are never undone, so the mark stays."""
-    try:
-        return dict(json.loads(model.find_metadata(PROVENANCE) or b"{}")).get("lossy") is True
-    except (ValueError, TypeError, RecursionError):
-        return False
+    return Provenance(
+        profile=profile.name,
+        cost_unit=profile.cost_unit,
+        options={"devices": target.names, "strategy": plan.strategy}
+        | {name: value for name, value in options.items() if value},
+        slack=plan.slack,
+        fingerprint=fingerprint(model),
+        lossy=plan.lossy,
+        profile_settings=None if profile.is_built_in else settings,
+        hardware={device.name: _describe(device, sizes) for device in own},
+    ).following(history(model))
 
 
 def _describe(device: Device, sizes: list[int]) -> dict[str, Any]:
@@ -98,8 +81,13 @@ def _describe(device: Device, sizes: list[int]) -> dict[str, Any]:
 class Stored:
     state: StoredPlan
     problem: str = ""
-    """Why it is stale."""
+    """Why it is stale, or what has since become known against a current one."""
     found: tuple[Forecast, Plan] | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        """For a report of the plan itself."""
+        return [f"annotate again to renew the stored plan: {self.problem}"] if self.problem else []
 
     @property
     def has_stand_ins(self) -> bool:
@@ -110,16 +98,14 @@ class Stored:
 
 def read_stored(model: Model) -> Stored:
     """Other tools copy metadata into graphs that they change, so nothing is taken on trust."""
-    data, text = model.find_metadata(rm.NAME), model.find_metadata(PROVENANCE)
-    if data is None:
+    if (data := model.find_metadata(rm.NAME)) is None:
         return Stored("none")
-    if text is None:
-        return Stored("stale", f"it has no {PROVENANCE} entry to check it by")
     try:
-        provenance = Section(dict(json.loads(text.rstrip(b"\0"))), PROVENANCE)
-        if provenance.count("format") > FORMAT:
+        if (provenance := read_provenance(model)) is None:
+            return Stored("stale", f"it has no {PROVENANCE} entry to check it by")
+        if provenance.format > FORMAT:
             return Stored("stale", "a newer tflite-tac wrote it")
-        if provenance.text("fingerprint") != fingerprint(model):
+        if provenance.fingerprint != fingerprint(model):
             return Stored("stale", "the graph has changed since it was written")
         metadata = rm.decode(data)
         target, plan = _rebuild(model, metadata, provenance)
@@ -129,21 +115,24 @@ def read_stored(model: Model) -> Stored:
 
 
 def _judged(forecast: Forecast, plan: Plan, metadata: rm.RuntimeMetadata) -> Stored:
-    """Another release may have made the plan, with other support rules and costs."""
-    for index, (usable, assignment) in enumerate(
-        zip(forecast.usable, plan.assignments, strict=True)
-    ):
-        for op, device in enumerate(assignment):
-            if not usable[device][op]:
-                where = f"op {op} of subgraph {index} on {forecast.target.names[device]}"
-                return Stored("stale", f"it puts {where}, which refuses it or gets it wrong")
-    if rm.encode(_runtime_metadata(forecast, plan)) != rm.encode(metadata):
+    """Another release may have made the plan, with other support rules, hazards and costs."""
+    problem = ""
+    for index, subgraph in enumerate(metadata.subgraph_metadata):
+        for op in subgraph.op_metadata:
+            if not forecast.usable[index][op.hardware][op.index]:
+                device = forecast.target.names[op.hardware]
+                where = f"op {op.index} of subgraph {index} on {device}"
+                fault = f"it puts {where}, which refuses it or gets it wrong"
+                if op.op_costs[op.hardware] == rm.REFUSED:
+                    return Stored("stale", fault)
+                problem = problem or fault
+    if problem or rm.encode(_runtime_metadata(forecast, plan)) != rm.encode(metadata):
         plan = replace(plan, slack=None)
-    return Stored("current", found=(forecast, plan))
+    return Stored("current", problem, (forecast, plan))
 
 
 def _rebuild(
-    model: Model, metadata: rm.RuntimeMetadata, provenance: Section
+    model: Model, metadata: rm.RuntimeMetadata, provenance: Provenance
 ) -> tuple[Target, Plan]:
     names = metadata.hardwares.hardware_name
     entries = [subgraph.op_metadata for subgraph in metadata.subgraph_metadata]
@@ -156,7 +145,10 @@ def _rebuild(
     if not all(_is_whole(op, len(names)) for ops in entries for op in ops):
         raise ValueError("an op's entry does not fit its list of devices")
 
-    profile, own = _stored_profile(provenance), provenance.section("hardware")
+    profile, own = (
+        _stored_profile(provenance),
+        Section(provenance.hardware or {}, PROVENANCE, "hardware."),
+    )
     devices = []
     for index, name in enumerate(names):
         if name in own:
@@ -172,8 +164,8 @@ def _rebuild(
             raise ValueError(f"its profile has no device {name!r}")
     plan = Plan(
         [[op.hardware for op in ops] for ops in entries],
-        provenance.section("options").text("strategy"),
-        None if provenance.get("slack") is None else provenance.number("slack"),
+        Section(provenance.options, PROVENANCE).text("strategy"),
+        None if provenance.slack is None else Section(vars(provenance), PROVENANCE).number("slack"),
     )
     return Target(profile, tuple(devices)), plan
 
@@ -182,11 +174,10 @@ def _is_whole(op: rm.OpMetadata, devices: int) -> bool:
     return op.hardware < devices == len(op.op_costs) and all(map(math.isfinite, op.op_costs))
 
 
-def _stored_profile(provenance: Section) -> Profile:
-    name = provenance.text("profile")
-    if "profile_settings" in provenance:
-        return profile_from(provenance.section("profile_settings").values, PROVENANCE, name)
-    return load_built_in(name)
+def _stored_profile(provenance: Provenance) -> Profile:
+    if provenance.profile_settings is None:
+        return load_built_in(provenance.profile)
+    return profile_from(provenance.profile_settings, PROVENANCE, provenance.profile)
 
 
 class _StoredSupport(Support):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from tflite_tac.analysis.repeats import first_alike
 from tflite_tac.graph import Model, Subgraph
 from tflite_tac.graph.facts import dequantizes_constant, predecessors
-from tflite_tac.graph.repeats import first_alike
 from tflite_tac.hardware.device import ACCEPTED, Device, Verdict
 from tflite_tac.hardware.target import Target
 from tflite_tac.placement.problem import HOST, Flow, Problem
@@ -93,7 +93,7 @@ def _price_composites(
     Returns the caller of each such body.
     """
     fusing = [i for i, device in enumerate(target.devices) if device.support.runs_composites]
-    entries = {0, *(signature.subgraph for signature in model.signatures)}
+    entries = set(model.entry_subgraphs)
     callers: dict[int, tuple[int, int]] = {}
     totals = cache(lambda body: tuple(map(sum, zip(*costs[body], strict=True))))
 

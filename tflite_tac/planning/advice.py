@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tflite_tac.placement.problem import price
+from tflite_tac.planning.options import flag_of
 from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
 from tflite_tac.report.report import Report
 from tflite_tac.rewrites.candidate import Candidate
-from tflite_tac.rewrites.driver import rewrite
 from tflite_tac.rewrites.options import RewriteOptions
-from tflite_tac.rewrites.static_shapes import fixed_placeholders
+from tflite_tac.rewrites.passes.static_shapes import fixed_placeholders
+from tflite_tac.rewrites.pipeline import rewrite
 
 
 def with_rewrites(report: Report, before: Candidate, after: Candidate) -> Report:
@@ -32,12 +32,16 @@ def with_advice(report: Report, start: Candidate, used: RewriteOptions) -> Repor
     notes = []
     for flags, better in _further_steps(start, used):
         notes.append(f"With {flags}: {_change(start, better)}.")
-        refused = [
-            {source for source, ok in zip(sources, table.accepted(0), strict=True) if not ok}
+        refused = {
+            source
             for sources, table in zip(better.sources, better.forecast.tables, strict=True)
-        ]
+            for source, ok in zip(sources, table.accepted(0), strict=True)
+            if not ok
+        }
         for index, blocker in enumerate(report.blockers):
-            if not fixed_by[index] and refused[blocker.subgraph].isdisjoint(blocker.ops):
+            if not fixed_by[index] and refused.isdisjoint(
+                (blocker.subgraph, op) for op in blocker.ops
+            ):
                 fixed_by[index] = flags
     return replace(
         report,
@@ -55,10 +59,10 @@ def _further_steps(best: Candidate, used: RewriteOptions) -> Iterator[tuple[str,
         trial = replace(options, **{name: True})  # type: ignore[arg-type]
         if name == "static_shapes" and not _has_resizable(best):
             continue
-        found = rewrite(best, trial).candidate
+        found = rewrite(best, trial)
         if found.faults < best.faults:
             best, options = found, trial
-            flags = [f"--{key.replace('_', '-')}" for key, on in vars(trial).items() if on is True]
+            flags = [flag_of(key) for key, on in vars(trial).items() if on is True]
             yield " ".join(flags), best
 
 
@@ -75,18 +79,17 @@ def _change(before: Candidate, after: Candidate) -> str:
     if new.cpu_ops != old.cpu_ops:
         parts.append(f"ops on the CPU go from {old.cpu_ops} to {new.cpu_ops}")
     gains = ", ".join(parts) or "more of the model works"
-    fixed = fixed_placeholders(old.model, new.model)
+    fixed = fixed_placeholders(after.interface_changes)
     return f"{gains}, but that fixes {' and '.join(fixed)}" if fixed else gains
 
 
 def _standing(candidate: Candidate) -> Standing:
     forecast = candidate.forecast
-    pairs = zip(forecast.tables, forecast.assignments, strict=True)
     return Standing(
         forecast.loads,
         len(forecast.hazards),
         forecast.cpu_ops,
         candidate.plan_cost,
-        sum(price(table.problem, assignment).total for table, assignment in pairs),
+        forecast.cost_of(forecast.assignments),
         sum(map(len, forecast.assignments)),
     )

@@ -3,28 +3,24 @@
 import fnmatch
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tflite_tac.errors import UsageError, suggestion
-from tflite_tac.planning.budgets import BUDGET_KEYS, budgets_from
-from tflite_tac.settings import Section, normal_key, read_text, read_toml
+from tflite_tac.errors import UsageError
+from tflite_tac.hardware.profile import built_in_names
+from tflite_tac.planning.budgets import CHECKING, budgets_from
+from tflite_tac.planning.options import PLANNING
+from tflite_tac.settings import Section, normal_key, read_toml
 
 PYPROJECT = "pyproject.toml"
 TABLE = "tflite-tac"
+_LIKE_OURS = re.compile(r"(?i)tf.?lite.?tac\w?")
 
-# The start of a table's heading that is ours, or was meant to be.
-_HEADING = re.compile(r"""(?im)^[ \t]*\[ *((?:tools?\.)?["']?tf.?lite.?tac\w?)["']? *[.\]]""")
 
-_PIN_KEYS = ("pin", "pin_except", "pin_type")
-_LIST_KEYS = ("devices", "skip_subgraph", "include_subgraph", "rule", "skip_rule")
-_SWITCH_KEYS = ("rewrite", "allow_lossy", "static_shapes")
-REWRITE_KEYS = (*_SWITCH_KEYS, "rule", "skip_rule")
-_PLANNING_KEYS = ("profile", "strategy", *_LIST_KEYS, *_PIN_KEYS, *_SWITCH_KEYS)
-_MODEL_KEYS = (*_PLANNING_KEYS, *BUDGET_KEYS, "baseline")
+_MODEL_KEYS = PLANNING | CHECKING
 _TOP_KEYS = (*_MODEL_KEYS, "jobs", "format", "models")
 
 
@@ -80,14 +76,23 @@ def find_config() -> Path | None:
 
 
 def _has_our_table(path: Path) -> bool:
-    text = read_text(path)
+    try:
+        top = Section(read_toml(path), str(path))
+    except UsageError:
+        # The faults of a file that never mentions us stop nothing. NULs go, for UTF-16.
+        with suppress(OSError):
+            if not re.search(rb"(?i)tf.?lite.?tac", path.read_bytes().replace(b"\0", b"")):
+                return False
+        raise
     # Budgets under a misspelled heading would hold nothing, and nobody would notice.
-    for heading in _HEADING.findall(text):
-        if normal_key(re.sub("[\"']", "", heading)) != normal_key(f"tool.{TABLE}"):
-            raise UsageError(f"{path}: [{heading}] is not read; did you mean [tool.{TABLE}]?")
-    # A file that never mentions us is not parsed, so that its faults stop nothing.
-    mentioned = re.search("(?i)tflite[-_]tac", text)
-    return bool(mentioned) and TABLE in Section(read_toml(path), str(path)).section("tool")
+    for prefix, table in (("", top.values), *((f"{k}.", top.get(k)) for k in ("tool", "tools"))):
+        for key in table if isinstance(table, dict) else ():
+            key += ".tac" * (isinstance(table[key], dict) and "tac" in table[key])
+            if _LIKE_OURS.fullmatch(key) and normal_key(prefix + key) != "tool.tflite_tac":
+                raise UsageError(
+                    f"{path}: [{prefix}{key}] is not read; did you mean [tool.{TABLE}]?"
+                )
+    return TABLE in top.section("tool")
 
 
 def read_config(path: str | os.PathLike[str] | None) -> Config:
@@ -122,37 +127,27 @@ def _model_values(top: Section, pattern: str, table: Any) -> dict[str, Any]:
     return _values(Section(table, top.file, f'{top.path}models."{pattern}".'), _MODEL_KEYS)
 
 
-def _values(section: Section, known: tuple[str, ...]) -> dict[str, Any]:
-    for key in section.values:
-        if normal_key(key) not in known:
-            flags = [name.replace("_", "-") for name in known]
-            hint = suggestion(key.replace("_", "-"), flags) or f"; the keys are {', '.join(flags)}"
-            raise section.error(key, f"is not a known key{hint}")
+def _values(section: Section, known: Collection[str]) -> dict[str, Any]:
+    section.allow_only(name.replace("_", "-") for name in known)
     values = {key: _value(section, key) for key in known if key in section and key != "models"}
     budgets_from(values, lambda key: f"{section.file}: {section.path}{key.replace('_', '-')}")
     return values
 
 
 def _value(section: Section, key: str) -> Any:
-    value, spelled = section.get(key), key.replace("_", "-")
-    if key in BUDGET_KEYS or (key in _PIN_KEYS and isinstance(value, dict)):
+    value, spelled, option = section.get(key), key.replace("_", "-"), _MODEL_KEYS.get(key)
+    if option is None:
+        return section.count(key) if key == "jobs" else section.text(key)
+    if option.read or ("=" in option.metavar and isinstance(value, dict)):
         return value
-    if key in _LIST_KEYS or key in _PIN_KEYS:
-        return section.texts(spelled)
-    if key in _SWITCH_KEYS:
+    if option.form is bool:
         return section.flag(spelled)
-    if key == "jobs":
-        return section.count(key)
+    if option.form is not str or option.metavar == "LIST":
+        return section.texts(spelled)
     if not (text := section.text(key)).strip():
         raise section.error(spelled, "is empty")
-    if key == "baseline" or (key == "profile" and not _is_built_in(text)):
+    is_built_in = key == "profile" and normal_key(text) in map(normal_key, built_in_names())
+    if option.is_path and not is_built_in:
         # From the file's folder, with either kind of slash, so that one file serves every system.
         return str(Path(section.file).parent / os.path.expanduser(text.replace("\\", "/")))
     return text
-
-
-def _is_built_in(profile: str) -> bool:
-    # The command line imports this module even for --help, which has no need of the hardware.
-    from tflite_tac.hardware.profile import built_in_names
-
-    return normal_key(profile) in map(normal_key, built_in_names())

@@ -26,7 +26,13 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
         forecast, plan = stored.found
         name = file.source.file_name
         report = build_report(
-            forecast, plan, blockers(forecast), name=name, stored_plan="current", stored=True
+            forecast,
+            plan,
+            blockers(forecast),
+            name=name,
+            stored_plan="current",
+            stored=True,
+            warnings=stored.warnings,
         )
         if stored.has_stand_ins:
             return report

@@ -1,9 +1,10 @@
-"""The planning options that several commands share. Their names are the flags' names."""
+"""The table of planning options. It gives the flags, the TOML keys and the library's keywords."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from functools import partial
+from typing import Annotated, Any, TypedDict, TypeVar
 
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
@@ -12,27 +13,92 @@ from tflite_tac.placement.pins import Filters
 from tflite_tac.placement.plan import STRATEGIES
 from tflite_tac.rewrites.options import RewriteOptions
 
+T = TypeVar("T")
 Texts = str | Sequence[str]
 PinList = str | Sequence[str] | Mapping[str, str]
 """Each "SUBJECT=DEVICE", or a mapping from subject to device."""
 
 
+@dataclass(frozen=True)
+class Option:
+    """How an option is typed on the command line and in a settings file."""
+
+    help: str
+    metavar: str = ""
+    form: Any = str
+    """The type of the flag: bool for a switch, list[str] for one that can be repeated."""
+    rewrites: bool = False
+    """Whether it only steers changes to the graph."""
+    is_path: bool = False
+    """In a settings file, it then counts from that file's folder."""
+    aliases: tuple[str, ...] = ()
+    read: Callable[[Any], Any] | None = None
+    """Checks and converts a value from any source. It raises TypeError or ValueError."""
+    wanted: str = ""
+    """What `read` takes, in words."""
+
+
+def table_of(keywords: type) -> dict[str, Option]:
+    """The Option that each field of a class is annotated with."""
+    return {name: hint.__metadata__[0] for name, hint in keywords.__annotations__.items()}
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+_repeated = partial(Option, form=list[str])
+_rewrite_switch = partial(Option, form=bool, rewrites=True)
+
+
 class PlanningOptions(TypedDict, total=False):
     """An option that is None counts as not given."""
 
-    devices: Devices | None
-    profile: str | os.PathLike[str] | None
-    strategy: str | None
-    rewrite: bool | None
-    allow_lossy: bool | None
-    rule: Texts | None
-    skip_rule: Texts | None
-    static_shapes: bool | None
-    pin: PinList | None
-    pin_except: PinList | None
-    pin_type: PinList | None
-    skip_subgraph: Texts | None
-    include_subgraph: Texts | None
+    devices: Annotated[
+        Devices | None,
+        Option("In order of preference. [default: GPU,CPU]", "LIST", aliases=("--device-specs",)),
+    ]
+    profile: Annotated[
+        str | os.PathLike[str] | None,
+        Option(
+            "litert, tflite-classic, tac or a TOML file. [default: litert]",
+            "NAME|FILE",
+            is_path=True,
+        ),
+    ]
+    strategy: Annotated[
+        str | None, Option("optimal, or greedy as the runtime is. [default: optimal]", "NAME")
+    ]
+    rewrite: Annotated[
+        bool | None, _rewrite_switch("Let the graph change, so that fewer ops fall back.")
+    ]
+    allow_lossy: Annotated[
+        bool | None, _rewrite_switch("Admit rewrites that change results beyond rounding.")
+    ]
+    rule: Annotated[
+        Texts | None,
+        _repeated("Apply this rule wherever it fits, gain or not.", "NAME", rewrites=True),
+    ]
+    skip_rule: Annotated[Texts | None, _repeated("Never apply this rule.", "NAME", rewrites=True)]
+    static_shapes: Annotated[
+        bool | None, _rewrite_switch("Let a rewrite fix resizable dimensions.")
+    ]
+    pin: Annotated[PinList | None, _repeated("Pin the ops whose name matches.", "REGEX=DEVICE")]
+    pin_except: Annotated[
+        PinList | None, _repeated("Pin the ops whose name does not match.", "REGEX=DEVICE")
+    ]
+    pin_type: Annotated[PinList | None, _repeated("Pin the ops of one type.", "OP=DEVICE")]
+    skip_subgraph: Annotated[
+        Texts | None, _repeated("Keep the matching subgraphs on the CPU.", "REGEX")
+    ]
+    include_subgraph: Annotated[
+        Texts | None, _repeated("Exempt the matching subgraphs from --skip-subgraph.", "REGEX")
+    ]
+
+
+PLANNING = table_of(PlanningOptions)
+PLACEMENT = {name: option for name, option in PLANNING.items() if not option.rewrites}
+"""Those that leave the graph alone."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +118,9 @@ class Planning:
 
 def given(options: PlanningOptions) -> dict[str, Any]:
     """Those that were really given. An unknown name is an error, as for any function."""
-    known = PlanningOptions.__annotations__
     for name in options:
-        if name not in known:
-            raise TypeError(f"unexpected keyword argument {name!r}{suggestion(name, known)}")
+        if name not in PLANNING:
+            raise TypeError(f"unexpected keyword argument {name!r}{suggestion(name, PLANNING)}")
     return {
         name: value for name, value in options.items() if value is not None and value is not False
     }
@@ -69,18 +134,15 @@ def planning_from(options: PlanningOptions) -> Planning:
     target = resolve_target(
         values.get("profile", DEFAULT_PROFILE), values.get("devices", DEFAULT_DEVICES)
     )
-    return Planning(
-        target,
-        strategy,
-        Filters(*(_texts(values, name) for name in Filters.__annotations__)),
-        RewriteOptions(
-            bool(values.get("rewrite")),
-            bool(values.get("allow_lossy")),
-            _texts(values, "rule"),
-            _texts(values, "skip_rule"),
-            bool(values.get("static_shapes")),
-        ),
-        tuple(_warnings(values, target)),
+    filters, rewriting = _filled(Filters, values), _filled(RewriteOptions, values)
+    return Planning(target, strategy, filters, rewriting, tuple(_warnings(values, target)))
+
+
+def _filled(kind: type[T], values: dict[str, Any]) -> T:
+    """A dataclass whose fields are named like options."""
+    names = [name for name in kind.__annotations__ if name in values]
+    return kind(
+        **{n: bool(values[n]) if PLANNING[n].form is bool else _texts(values, n) for n in names}
     )
 
 
@@ -96,9 +158,9 @@ def _texts(values: dict[str, Any], name: str) -> tuple[str, ...]:
 
 def _warnings(values: dict[str, Any], target: Target) -> Iterable[str]:
     if not values.get("rewrite") and not values.get("rule"):
-        for name in ("allow_lossy", "skip_rule", "static_shapes"):
-            if values.get(name):
-                yield f"--{name.replace('_', '-')} does nothing without --rewrite or --rule"
+        for name, option in PLANNING.items():
+            if option.rewrites and values.get(name):
+                yield f"{flag_of(name)} does nothing without --rewrite or --rule"
     if "devices" not in values:
         for name in sorted(target.profile.devices.keys() - {*target.names, "NNAPI"}):
             yield f"the profile's {name} is not used; list it, as in --devices {name},GPU,CPU"

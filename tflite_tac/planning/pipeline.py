@@ -47,12 +47,11 @@ def plan_file(
     # The rules take as long to import as a small model takes to plan.
     from tflite_tac.planning.advice import with_rewrites
     from tflite_tac.rewrites.candidate import Candidate
-    from tflite_tac.rewrites.driver import rewrite
+    from tflite_tac.rewrites.pipeline import rewrite
 
     before = Candidate.unchanged(forecast, planning.strategy, pinned.pins)
-    rewritten = rewrite(before, planning.rewriting)
-    after = rewritten.candidate
-    warnings += rewritten.warnings
+    after = rewrite(before, planning.rewriting)
+    warnings += after.warnings
     check_pins(after.forecast, after.pins)
     lossy = any(step.lossy for step in after.steps)
     planned = finish(after.forecast, replace(after.plan, lossy=lossy))

@@ -6,6 +6,7 @@ from functools import cache
 
 from tflite_tac.graph import Op, Subgraph
 from tflite_tac.graph.facts import dequantizes_constant, inference_type, unknown_parts
+from tflite_tac.graph.ops import LOOPS
 from tflite_tac.placement.blockers import Blocker
 from tflite_tac.placement.forecast import Forecast, PlacedHazard
 from tflite_tac.placement.partitions import partitions
@@ -225,8 +226,7 @@ def _load_reasons(forecast: Forecast) -> list[str]:
     certain = [
         h.hazard for h in forecast.hazards if h.strikes and h.hazard.effect == "load-failure"
     ]
-    possible = [problem.hazard for _, problem in forecast.problems if not problem.certain]
-    return list(dict.fromkeys(as_text(hazard.message) for hazard in certain + possible))
+    return list(dict.fromkeys(as_text(hazard.message) for hazard in certain + forecast.doubts))
 
 
 def _notes(forecast: Forecast) -> list[str]:
@@ -236,6 +236,6 @@ def _notes(forecast: Forecast) -> list[str]:
         tensor.is_resizable for subgraph in subgraphs for tensor in subgraph.tensors
     ):
         notes.append("Resizable dimensions are priced at their stored size.")
-    if any(op.type in ("WHILE", "STABLEHLO_WHILE") for s in subgraphs for op in s.ops):
+    if any(op.type in LOOPS for s in subgraphs for op in s.ops):
         notes.append("Loop bodies are counted once.")
     return notes

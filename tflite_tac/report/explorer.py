@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from tflite_tac.report.findings import Reason, op_reasons
 from tflite_tac.report.model import OpReport, ReportData
-from tflite_tac.report.reasons import Reason, op_reasons
 from tflite_tac.report.wording import short
 
 # From Okabe and Ito's palette, which needs no telling red from green.

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tflite_tac.report import markup, summary
-from tflite_tac.report.findings import findings
+from tflite_tac.report.findings import findings, op_reasons
 from tflite_tac.report.markup import Markup, tag
 from tflite_tac.report.model import ForecastSummary, OpReport, PlanSummary, ReportData
-from tflite_tac.report.reasons import op_reasons
 from tflite_tac.report.wording import cost, printable, short
 
 _MAX_BLOCKERS = 50

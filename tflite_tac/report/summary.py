@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tflite_tac.report.findings import op_reasons
 from tflite_tac.report.model import DeviceShare, ReportData
-from tflite_tac.report.reasons import op_reasons
 from tflite_tac.report.wording import cost, counted, number, short, some
 
 # The costs are estimates, so a smaller difference names no winner.

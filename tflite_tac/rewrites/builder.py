@@ -8,37 +8,45 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from tflite_tac.graph import Op, Quantization, Tensor, constant
-from tflite_tac.graph.builtin import options_for
+from tflite_tac.analysis.dims import dims
+from tflite_tac.analysis.ranges import MAX_LOOK_BACK, Ranges
+from tflite_tac.graph import Op, Quantization, Tensor
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.limits import MAX_FOLDED_BYTES, MAX_OPS_PER_REWRITE, MAX_RANK
-from tflite_tac.rewrites.declined import Declined
-from tflite_tac.rewrites.dims import dims
 from tflite_tac.rewrites.versions import lowest_version
+
+
+class Declined(Exception):
+    """Raised by a rule, or by the builder on its behalf, with the reason why it does not fit."""
+
 
 Producer = Callable[[Tensor, bool], Op | None]
 """Given a tensor, and whether to look at the graph as it was before this pass."""
 
 
-class Builder:
-    """Collects new ops in running order. Shapes are `Dims`, and nothing is inferred."""
+class Builder(GraphBuilder):
+    """A GraphBuilder that sets ops' versions, and declines what would pass a limit."""
 
     def __init__(self, stem: str, producer: Producer, allow_lossy: bool) -> None:
-        self.ops: list[Op] = []
+        super().__init__(stem)
         self.is_lossy = False
         self.looked_back = False
-        self._stem = stem
+        self.seen: list[Op] = []
+        """The earlier ops that the rule has asked for."""
         self._producer = producer
         self._allow_lossy = allow_lossy
 
     def producer(self, tensor: Tensor) -> Op | None:
         """The op that writes the tensor now, if its inputs may be read in its place."""
-        self.looked_back = True
-        return self._producer(tensor, False)
+        return self._look_back(tensor, former=False)
 
     def former_producer(self, tensor: Tensor) -> Op | None:
         """The op that wrote it before other rules had their turn, for patterns of several ops."""
-        self.looked_back = True
-        return self._producer(tensor, True)
+        return self._look_back(tensor, former=True)
+
+    def ranges(self) -> Ranges:
+        """What the ops before this one show of tensors' values."""
+        return Ranges(self.producer, max_visits=MAX_LOOK_BACK)
 
     def lossy(self, reason: str) -> None:
         """Mark the proposal as changing results beyond float rounding."""
@@ -46,65 +54,30 @@ class Builder:
             raise Declined(f"{reason}, which needs --allow-lossy")
         self.is_lossy = True
 
-    def tensor(self, shape: Sequence[int], like: Tensor, dtype: str | None = None) -> Tensor:
-        """A tensor with the type and quantization of `like`, or of `dtype` and unquantized."""
+    def tensor_like(
+        self, shape: Sequence[int], like: Tensor, dtype: str | None = None, name: str = ""
+    ) -> Tensor:
         if len(shape) > MAX_RANK or any(abs(size) >= 2**31 for size in shape):
             raise Declined("a shape is too large")
-        quantization = like.quantization if dtype is None else None
-        if quantization and (quantization.per_channel or quantization.details):
+        tensor = super().tensor_like(shape, like, dtype, name)
+        if tensor.quantization and (tensor.quantization.per_channel or tensor.quantization.details):
             raise Declined(f"{like.name!r} is not quantized per tensor")
-        resizable = any(size < 0 for size in shape)
-        return Tensor(
-            self._stem,
-            dtype or like.dtype,
-            tuple(abs(int(size)) for size in shape),
-            tuple(max(int(size), -1) for size in shape) if resizable else (),
-            quantization,
-        )
+        return tensor
 
     def constant(
-        self, values: ArrayLike, dtype: str, quantization: Quantization | None = None
+        self, values: ArrayLike, dtype: str = "FLOAT32", quantization: Quantization | None = None
     ) -> Tensor:
-        tensor = constant(values, dtype, f"{self._stem}/const", quantization)
+        tensor = super().constant(values, dtype, quantization)
         check_size(tensor.nbytes)
         if not tensor.elements and tensor.rank != 1:
             raise Declined("a constant would be empty")
         return tensor
 
-    def ints(self, values: ArrayLike) -> Tensor:
-        """An INT32 constant: axes, a shape, a permutation, bounds."""
-        return self.constant(values, "INT32")
-
-    def add(
-        self,
-        op_type: str,
-        inputs: Sequence[Tensor | None],
-        outputs: Sequence[Tensor],
-        **options: Any,
-    ) -> None:
-        """Append a new op, at the lowest version that it needs."""
-        self.append(Op(op_type, tuple(inputs), tuple(outputs), options_for(op_type, **options)))
-
-    def append(self, op: Op) -> None:
-        """Append an op that was made by hand or with `dataclasses.replace`, setting its version."""
+    def append(self, op: Op) -> Op:
+        """Append the op at the lowest version that it needs."""
         if len(self.ops) >= MAX_OPS_PER_REWRITE:
             raise Declined(f"it would take more than {MAX_OPS_PER_REWRITE} ops")
-        self.ops.append(replace(op, version=lowest_version(op)))
-
-    def op(
-        self,
-        op_type: str,
-        inputs: Sequence[Tensor | None],
-        shape: Sequence[int],
-        *,
-        like: Tensor | None = None,
-        dtype: str | None = None,
-        **options: Any,
-    ) -> Tensor:
-        """Append an op with one output, whose type is by default that of the first input."""
-        output = self.tensor(shape, like or present(inputs[0]), dtype)
-        self.add(op_type, inputs, [output], **options)
-        return output
+        return super().append(replace(op, version=lowest_version(op)))
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         """No op is added for a constant, or for a tensor that has the shape already."""
@@ -119,7 +92,7 @@ class Builder:
         """A RESHAPE op, whether or not the shape changes."""
         if sum(size < 0 for size in shape) > 1:
             raise Declined("a RESHAPE can have only one resizable dimension")
-        output = self.tensor(shape, tensor)
+        output = self.tensor_like(shape, tensor)
         if not output.elements or (output.elements != tensor.elements and not output.is_resizable):
             raise Declined(f"shape {list(tensor.shape)} does not fit {list(shape)}")
         wanted = output.shape_signature or output.shape
@@ -133,12 +106,21 @@ class Builder:
         return output
 
     def _reshape_constant(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-        shown = self.tensor(shape, tensor)
+        shown = self.tensor_like(shape, tensor)
         if shown.elements != tensor.elements or shown.is_resizable:
             raise Declined(f"shape {list(tensor.shape)} does not fit {list(shape)}")
         if tensor.external_buffer:
             return self.copy(tensor, shape)
-        return replace(shown, name=f"{self._stem}/const", data=tensor.data)
+        return replace(shown, name=self._name("const"), data=tensor.data)
+
+    def _look_back(self, tensor: Tensor, former: bool) -> Op | None:
+        self.looked_back = True
+        if op := self._producer(tensor, former):
+            self.seen.append(op)
+        return op
+
+    def _name(self, stem: str) -> str:
+        return f"{self.name}/const" if stem == "const" else self.name
 
 
 def present(tensor: Tensor | None) -> Tensor:
@@ -168,6 +150,6 @@ def ints_of(tensor: Tensor) -> tuple[int, ...]:
 
 
 def check_size(nbytes: int) -> None:
-    """Call this before making a constant whose size the model dictates."""
+    """OpFacts this before making a constant whose size the model dictates."""
     if nbytes > MAX_FOLDED_BYTES:
         raise Declined(f"a constant would take {nbytes:,} bytes; the limit is {MAX_FOLDED_BYTES:,}")

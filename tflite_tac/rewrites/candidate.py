@@ -9,19 +9,9 @@ from functools import cached_property
 from tflite_tac.placement.forecast import Forecast, forecast_model
 from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.plan import Plan, plan
-from tflite_tac.placement.problem import price
-from tflite_tac.rewrites.sweep import Swept
+from tflite_tac.rewrites.passes.result import InterfaceChange, PassResult, Site, Step
 
 _LOAD_RANK = {True: 0, None: 1, False: 2}
-
-
-@dataclass(frozen=True)
-class Step:
-    subgraph: int
-    op: int | None
-    """Its position in the model before any rewrite; None for a change to the whole subgraph."""
-    rule: str
-    lossy: bool
 
 
 @dataclass(frozen=True)
@@ -30,41 +20,55 @@ class Candidate:
     strategy: str
     first_pins: Pins
     """By position before any rewrite."""
-    sources: list[list[int]]
-    """For each op of each subgraph, the position of the op that it descends from."""
+    sources: Sequence[Sequence[Site]]
+    """For each op of each subgraph, the op before any rewrite that it descends from."""
     steps: tuple[Step, ...] = ()
+    interface_changes: tuple[InterfaceChange, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @staticmethod
     def unchanged(forecast: Forecast, strategy: str, pins: Pins) -> Candidate:
-        sources = [list(range(len(subgraph.ops))) for subgraph in forecast.model.subgraphs]
+        sources = [
+            [(index, op) for op in range(len(each))]
+            for index, each in enumerate(forecast.assignments)
+        ]
         return Candidate(forecast, strategy, pins, sources)
 
-    def after(self, sweeps: Sequence[Swept]) -> Candidate:
-        if not any(swept.applied for swept in sweeps):
+    def after(self, result: PassResult) -> Candidate:
+        """This candidate with the result of a pass on its model."""
+        old = self.forecast
+        if result.model is old.model and not result.warnings:
             return self
-        model = replace(self.forecast.model, subgraphs=tuple(swept.subgraph for swept in sweeps))
-        steps = [
-            Step(index, self.sources[index][position], proposal.rule.name, proposal.lossy)
-            for index, swept in enumerate(sweeps)
-            for position, proposals in swept.applied.items()
-            for proposal in proposals
-        ]
+        same_graph = result.model.subgraphs is old.model.subgraphs
         return replace(
             self,
-            forecast=forecast_model(model, self.forecast.target),
-            sources=[
-                [sources[position] for position in swept.sources]
-                for sources, swept in zip(self.sources, sweeps, strict=True)
-            ],
-            steps=(*self.steps, *steps),
+            forecast=replace(old, model=result.model)
+            if same_graph
+            else forecast_model(result.model, old.target),
+            sources=self.sources
+            if result.sources is None
+            else [[self.sources[index][op] for index, op in each] for each in result.sources],
+            steps=(*self.steps, *map(self._at_source, result.steps)),
+            interface_changes=(*self.interface_changes, *result.interface_changes),
+            warnings=(*self.warnings, *result.warnings),
         )
+
+    def _at_source(self, step: Step) -> Step:
+        sites = self.sources[step.subgraph]
+        subgraph, op = sites[step.op or 0] if sites else (step.subgraph, None)
+        return Step(subgraph, None if step.op is None else op, step.rule, step.lossy)
 
     @cached_property
     def pins(self) -> Pins:
         """Replacement ops inherit pins."""
+        pinned = {(i, op): d for i, pins in enumerate(self.first_pins) for op, d in pins.items()}
         return [
-            {op: pins[source] for op, source in enumerate(sources) if source in pins}
-            for pins, sources in zip(self.first_pins, self.sources, strict=True)
+            {
+                op: pinned[source]
+                for op, source in enumerate(sources if pinned else ())
+                if source in pinned
+            }
+            for sources in self.sources
         ]
 
     @cached_property
@@ -74,8 +78,7 @@ class Candidate:
 
     @cached_property
     def plan_cost(self) -> float:
-        pairs = zip(self.forecast.tables, self.plan.assignments, strict=True)
-        return sum(price(table.problem, assignment).total for table, assignment in pairs)
+        return self.forecast.cost_of(self.plan.assignments)
 
     @cached_property
     def faults(self) -> tuple[int, ...]:

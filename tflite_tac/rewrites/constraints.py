@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 
+from tflite_tac.analysis.liveness import misordered
+from tflite_tac.analysis.propagation import contradicted
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
-from tflite_tac.graph.builtin import table_for
-from tflite_tac.graph.facts import has_side_effects, unknown_parts
-from tflite_tac.rewrites.inference.propagation import contradicted
+from tflite_tac.graph.facts import is_pure
+from tflite_tac.graph.ops import REDUCTIONS, RESIZES
 
-_RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
 # These may rightly give a fixed shape, or a scalar, from a resizable input.
 _SHAPE_SETTING = {
     *("RESHAPE", "SQUEEZE", "SHAPE", "RANK", "SLICE", "STRIDED_SLICE", "GATHER", "GATHER_ND"),
-    *("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"),
     *("ARG_MAX", "ARG_MIN", "TOPK_V2", "UNPACK", "SPLIT_V", "BROADCAST_TO", "FILL", "WHILE", "IF"),
-    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "READ_VARIABLE", "HASHTABLE_SIZE"),
+    *(*REDUCTIONS, *RESIZES, "READ_VARIABLE", "HASHTABLE_SIZE"),
 }
 
 
@@ -27,21 +26,6 @@ class Constraints:
     """Tensors that must remain the output of some op."""
 
 
-def is_pure(op: Op) -> bool:
-    """Whether its outputs depend on its inputs alone, and it does nothing else."""
-    return not (
-        op.type == "CUSTOM"
-        or op.type in _RANDOM
-        or not op.outputs
-        or op.called_subgraphs
-        or has_side_effects(op)
-        or unknown_parts(op)
-        # The runtime ignores another op's table, but a rule would read it.
-        or (op.options and op.options.table != table_for(op.type))
-        or any(tensor.is_variable or tensor.has_unknown_fields for tensor in op.tensors)
-    )
-
-
 def constraints(model: Model) -> list[Constraints]:
     """For each subgraph."""
     misdeclared = contradicted(model)
@@ -51,7 +35,7 @@ def constraints(model: Model) -> list[Constraints]:
 def _constraints(model: Model, index: int, misdeclared: set[Tensor]) -> Constraints:
     subgraph = model.subgraphs[index]
     every = set(range(len(subgraph.ops)))
-    if not _is_single_assignment(subgraph):
+    if any(misordered(subgraph)) or any(tensor.is_constant for tensor in subgraph.inputs):
         return Constraints(every, every, set())
     written = set(subgraph.outputs)
     for signature in model.signatures:
@@ -69,18 +53,6 @@ def _constraints(model: Model, index: int, misdeclared: set[Tensor]) -> Constrai
             unread.add(position)
     frozen = impure | unread | _with_doubtful_shapes(subgraph, misdeclared)
     return Constraints(frozen, impure | ordered | unread, written)
-
-
-def _is_single_assignment(subgraph: Subgraph) -> bool:
-    """Whether each tensor is written once at most, and before it is read."""
-    seen = set(subgraph.inputs)
-    for op in subgraph.ops:
-        seen.update(op.present_inputs)
-        for tensor in op.outputs:
-            if tensor in seen or tensor.is_constant:
-                return False
-            seen.add(tensor)
-    return not any(tensor.is_constant for tensor in subgraph.inputs)
 
 
 def _with_doubtful_shapes(subgraph: Subgraph, misdeclared: set[Tensor]) -> set[int]:

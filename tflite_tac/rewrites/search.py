@@ -6,11 +6,9 @@ all, then take back each that the model is no worse without.
 
 from tflite_tac.placement.partitions import connected
 from tflite_tac.rewrites.candidate import Candidate
+from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
+from tflite_tac.rewrites.passes.result import Site
 from tflite_tac.rewrites.selection import Selection
-from tflite_tac.rewrites.sweep import sweepers_for
-
-Site = tuple[int, int]
-"""A subgraph, and an op's position in it."""
 
 _MAX_ROUNDS = 4
 # A trial judges the whole model, so a larger model gets fewer trials, each of more changes.
@@ -19,7 +17,7 @@ _MIN_TRIALS = 2
 
 
 def improve(start: Candidate, rules: Selection) -> Candidate:
-    """It goes on until a round finds nothing, so rewriting the result changes nothing."""
+    """The best model that a few rounds of changes lead to; `start` itself if none is better."""
     best = start
     for _ in range(_MAX_ROUNDS):
         found = _Round(best, rules).best()
@@ -32,15 +30,15 @@ def improve(start: Candidate, rules: Selection) -> Candidate:
 class _Round:
     def __init__(self, start: Candidate, rules: Selection) -> None:
         self.start = start
-        self.sweepers = sweepers_for(start.forecast, rules)
-        self.sweeps = [sweeper.sweep(()) for sweeper in self.sweepers]
+        self.passes = subgraph_passes(start.forecast, rules)
+        self.parts = [each.run() for each in self.passes]
         # Trials only take changes back, so what no rule could mend is not tried again.
-        self.spared = [
-            set(range(len(sweeper.subgraph.ops))) - swept.applied.keys()
-            for sweeper, swept in zip(self.sweepers, self.sweeps, strict=True)
+        self.skipped = [
+            set(range(len(each.subgraph.ops))) - part.applied.keys()
+            for each, part in zip(self.passes, self.parts, strict=True)
         ]
-        self.current = start.after(self.sweeps)
-        ops = sum(len(swept.sources) for swept in self.sweeps)
+        self.current = start.after(joined(start.forecast.model, self.parts))
+        ops = sum(len(part.sources) for part in self.parts)
         self.trials = max(_MIN_TRIALS, _TRIAL_BUDGET_OPS // max(ops, 1))
 
     def best(self) -> Candidate:
@@ -52,7 +50,7 @@ class _Round:
         # Part of a group may pay though the rest leads nowhere.
         for group in unfinished:
             for subgraph, op in group if len(group) > 1 else ():
-                if self.trials > 0 and op in self.sweeps[subgraph].applied:
+                if self.trials > 0 and op in self.parts[subgraph].applied:
                     self._try_without([(subgraph, op)])
         return self.current
 
@@ -61,30 +59,28 @@ class _Round:
         unfinished, optional = [], []
         forecast = self.current.forecast
         hazardous = {(h.subgraph, op) for h in self.start.forecast.hazards for op in h.ops}
-        for index, (sweeper, swept) in enumerate(zip(self.sweepers, self.sweeps, strict=True)):
+        for index, (each, part) in enumerate(zip(self.passes, self.parts, strict=True)):
             usable = forecast.usable[index][0]
-            failing = {source for source, ok in zip(swept.sources, usable, strict=True) if not ok}
+            failing = {source for source, ok in zip(part.sources, usable, strict=True) if not ok}
             whole = forecast.target.cpu not in forecast.assignments[index]
-            # Neighbours change together or not at all, because their glue cancels only then.
-            for group in connected(self.start.forecast.tables[index].predecessors, swept.applied):
+            # Neighbours change together or not at all, because their adapter ops cancel only then.
+            for group in connected(self.start.forecast.tables[index].predecessors, part.applied):
                 sites = [(index, op) for op in group]
                 if not failing.isdisjoint(group):
                     unfinished.append(sites)
-                elif hazardous.isdisjoint(sites) and (
-                    not whole or sweeper.troubled.isdisjoint(group)
-                ):
+                elif hazardous.isdisjoint(sites) and (not whole or each.illegal.isdisjoint(group)):
                     optional.append(sites)
         return unfinished, optional
 
     def _try_without(self, sites: list[Site]) -> None:
         self.trials -= 1
-        spared, sweeps = list(self.spared), list(self.sweeps)
+        skipped, parts = list(self.skipped), list(self.parts)
         for index in {subgraph for subgraph, _ in sites}:
-            spared[index] = spared[index] | {op for subgraph, op in sites if subgraph == index}
-            sweeps[index] = self.sweepers[index].sweep(spared[index])
-        without = self.start.after(sweeps)
+            skipped[index] = skipped[index] | {op for subgraph, op in sites if subgraph == index}
+            parts[index] = self.passes[index].run(skipped[index])
+        without = self.start.after(joined(self.start.forecast.model, parts))
         if not self.current.beats(without):
-            self.spared, self.sweeps, self.current = spared, sweeps, without
+            self.skipped, self.parts, self.current = skipped, parts, without
 
 
 def _batches(groups: list[list[Site]], most: int) -> list[list[Site]]:

@@ -1,13 +1,13 @@
 """Which rules a run may use, from the hardware's lists and the user's flags."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
-import tflite_tac.rewrites.rules  # noqa: F401 (it declares them)
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.hardware.target import Target
-from tflite_tac.rewrites.rule import RULES, Rule
+from tflite_tac.rewrites.rule import Rule
+from tflite_tac.rewrites.rules import RULES
 
 
 class RuleIndex:
@@ -24,10 +24,12 @@ class RuleIndex:
 @dataclass(frozen=True)
 class Selection:
     forced: RuleIndex
-    tidy: RuleIndex
+    canonical: RuleIndex
     by_device: dict[int, RuleIndex]
     """For each accelerator ahead of the CPU; or for the CPU, if it is listed first."""
     allow_lossy: bool
+    bugs: dict[str, str] = field(default_factory=dict)
+    """For each rule that has raised an error on a sound op in this run, a warning."""
 
 
 def select_rules(
@@ -44,9 +46,9 @@ def select_rules(
     for index, device in enumerate(target.devices[: max(target.cpu, 1)]):
         own = device.rewrites
         listed = usable if own is None else _named(own, f"the rewrites of {device.name}")
-        by_device[index] = RuleIndex(r for r in usable if r in listed and not r.tidy)
-    tidy = RuleIndex(rule for rule in usable if rule.tidy)
-    return Selection(RuleIndex(wanted), tidy, by_device, allow_lossy)
+        by_device[index] = RuleIndex(r for r in usable if r in listed and not r.canonical)
+    canonical = RuleIndex(rule for rule in usable if rule.canonical)
+    return Selection(RuleIndex(wanted), canonical, by_device, allow_lossy)
 
 
 def _named(names: Sequence[str], where: str) -> list[Rule]:

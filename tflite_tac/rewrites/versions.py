@@ -7,7 +7,7 @@ facts are those of LiteRT's `tflite/converter/tools/versioning/op_version.cc`.
 from collections.abc import Callable
 
 from tflite_tac.graph import Op, Tensor
-from tflite_tac.hardware.gpu.cpu_kernels import VERSIONS
+from tflite_tac.hardware.litert.cpu_kernels import CPU_KERNELS
 
 _ABSENT = Tensor("", "", ())
 
@@ -81,7 +81,6 @@ _FEATURES = {
         INT16+quantized_bias_type=5""",
     "UNPACK": "INT8=2 UINT8=2 BOOL=3 INT16=4 FLOAT16=5 BFLOAT16=5 FLOAT8=6",
 }
-_DATA_POSITION = {"SPLIT": 1, "FILL": 1, "SELECT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
 
 
 def lowest_version(op: Op) -> int:
@@ -89,12 +88,12 @@ def lowest_version(op: Op) -> int:
 
     An op keeps its version if that, or its type, is unknown here.
     """
-    if op.type not in _STEPS or op.version >= VERSIONS[op.type].stop:
+    if op.type not in _STEPS or op.version > CPU_KERNELS[op.type].highest_version:
         return op.version
     for version, features in _STEPS[op.type]:
         if all(feature(op) for feature in features):
             return version
-    return VERSIONS[op.type].start
+    return CPU_KERNELS[op.type].lowest_version
 
 
 def _input(op: Op, position: int) -> Tensor:
@@ -102,7 +101,7 @@ def _input(op: Op, position: int) -> Tensor:
 
 
 def _data(op: Op) -> Tensor:
-    return _input(op, _DATA_POSITION.get(op.type, 0))
+    return op.operand("input") or op.operand("then") or _input(op, 0)
 
 
 def _weights(op: Op) -> Tensor:

@@ -1,8 +1,7 @@
 """Run models in LiteRT. It can crash or hang on a valid file, so it lives in a child process."""
 
-from tflite_tac.runtime.accelerator_log import AcceleratorLog, Adapter
 from tflite_tac.runtime.child import RuntimeFailure
-from tflite_tac.runtime.session import LoadedModel, Port, Ports, Runtime
+from tflite_tac.runtime.session import AcceleratorLog, Adapter, LoadedModel, Port, Ports, Runtime
 
 __all__ = [
     "AcceleratorLog",

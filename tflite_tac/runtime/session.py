@@ -1,14 +1,15 @@
-"""Load models into LiteRT and run them."""
+"""Load models into LiteRT and run them, and read in its log what the accelerator took."""
 
 from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,19 +17,53 @@ from numpy.typing import ArrayLike, NDArray
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.graph import Signature
 from tflite_tac.graph.builder import GraphBuilder
-from tflite_tac.graph.interface import entry_points
-from tflite_tac.runtime.accelerator_log import (
-    AcceleratorLog,
-    Adapter,
-    read_accelerator_log,
-    read_adapter,
-    repeats_itself,
-)
+from tflite_tac.graph.model import entry_points
+from tflite_tac.process import Closing
 from tflite_tac.runtime.child import Child, RuntimeFailure
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 from tflite_tac.serde.source import ModelInput
 from tflite_tac.settings import checked_number
+
+_PARTIAL = re.compile(
+    r"not supported by GPU delegate:\n(?P<reasons>.*?)\n?"
+    r"\w+ operations will run on the GPU, and (?:the remaining|all) (?P<cpu_ops>\d+)",
+    re.DOTALL,
+)
+_ADAPTER = re.compile(r"Selected adapter: (?P<name>.*?), arch=(?P<details>.*)")
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    is_software: bool
+    """A driver that runs on the CPU gives real verdicts and results, but meaningless timings."""
+
+
+@dataclass(frozen=True)
+class AcceleratorLog:
+    cpu_ops: int = 0
+    """Ops left on the CPU, over all subgraphs."""
+    reasons: tuple[str, ...] = ()
+    """Why ops were refused, in the accelerator's words, each reason once."""
+
+
+def read_accelerator_log(text: str) -> AcceleratorLog:
+    entries = list(_PARTIAL.finditer(text))
+    reasons = {line for entry in entries for line in entry["reasons"].splitlines() if line}
+    return AcceleratorLog(sum(int(entry["cpu_ops"]) for entry in entries), tuple(sorted(reasons)))
+
+
+def repeats_itself(text: str) -> bool:
+    """Whether a subgraph may have been reported twice, as a loop's are when it is prepared."""
+    entries = [entry[0] for entry in _PARTIAL.finditer(text)]
+    return len(set(entries)) < len(entries)
+
+
+def read_adapter(text: str) -> Adapter | None:
+    found = _ADAPTER.search(text)
+    return Adapter(found["name"], "software" in found["details"].lower()) if found else None
+
 
 TIME_LIMIT_S = 180.0
 _RAN_A_COPY = (
@@ -50,7 +85,7 @@ class Ports:
     outputs: dict[str, Port]
 
 
-class Runtime:
+class Runtime(Closing):
     """LiteRT in a child process, which starts on first use and again after a crash or a hang.
 
     Calls raise RuntimeFailure when LiteRT does not deliver, and UsageError when it is not
@@ -63,12 +98,6 @@ class Runtime:
         self._child: Child | None = None
         self._handles = itertools.count()
         self._adapter: Adapter | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         if self._child:
@@ -131,7 +160,7 @@ def _with_signature(source: ModelInput) -> bytes:
     return model_bytes(replace(model, signatures=(signature,)))
 
 
-class LoadedModel:
+class LoadedModel(Closing):
     """A model in the child process. Its state lasts from one run to the next."""
 
     def __init__(self, runtime: Runtime, child: Child, handle: int) -> None:
@@ -142,12 +171,6 @@ class LoadedModel:
         self._runtime = runtime
         self._child: Child | None = child
         self._handle = handle
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         with suppress(RuntimeFailure):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tflite_tac.graph.interface import unique_names
+from tflite_tac.graph.model import unique_names
 from tflite_tac.process import serve
 
 Arrays = dict[str, Any]

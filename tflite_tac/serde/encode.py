@@ -1,17 +1,19 @@
 """Write graph objects as flatbuffer tables. Both writers build on this."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tflite_tac.errors import ModelError
-from tflite_tac.graph import Op, Quantization, Sparsity, Tensor
+from tflite_tac.graph import Op, Quantization, Signature, Sparsity, Tensor
 from tflite_tac.serde import schema
 from tflite_tac.serde.tables import Field, Ref, Writer
 
 Indices = Mapping[Tensor, int]
 OpCode = tuple[str, str, int]
+NumberedSignature = tuple[str, int, list[list[tuple[str, int]]]]
+"""The key, the subgraph, and the name and tensor index of each input and each output."""
 
 # The old one-byte field holds this for every op whose code does not fit.
 _GREATER_OP_CODE = 127
@@ -19,6 +21,24 @@ _GREATER_OP_CODE = 127
 
 def tensor_indices(tensors: Iterable[Tensor | None], indices: Indices) -> list[int]:
     return [-1 if tensor is None else indices[tensor] for tensor in tensors]
+
+
+def numbered(signature: Signature, indices: Sequence[Indices]) -> NumberedSignature:
+    own = indices[signature.subgraph]
+    ends = (signature.inputs, signature.outputs)
+    return signature.key, signature.subgraph, [[(n, own[t]) for n, t in named] for named in ends]
+
+
+def write_signature(writer: Writer, signature: NumberedSignature) -> Ref:
+    key, subgraph, ends = signature
+    fields, entry = schema.SignatureDef, schema.TensorMap
+    values: dict[Field, Any] = {
+        field: [
+            writer.table({entry.name: name, entry.tensor_index: index}) for name, index in named
+        ]
+        for field, named in zip((fields.inputs, fields.outputs), ends, strict=True)
+    }
+    return writer.table(values | {fields.signature_key: key, fields.subgraph_index: subgraph})
 
 
 def op_code(op: Op) -> OpCode:

@@ -5,7 +5,7 @@ from typing import Any
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, encode, schema
-from tflite_tac.serde.op_reader import read_op_code
+from tflite_tac.serde.graph_reader import read_op_code
 from tflite_tac.serde.options import write_options
 from tflite_tac.serde.reader import ModelFile
 from tflite_tac.serde.root import Root
@@ -16,7 +16,7 @@ _OPTION_TABLES = (schema.Operator.builtin_options, schema.Operator.builtin_optio
 
 
 def write_graph_head(file: ModelFile, model: Model, table: Table, start: int, root: Root) -> bytes:
-    """`model` is an edit of the file's, with the same subgraph count and signatures."""
+    """`model` is any edit of the file's. Objects with an `origin` must come from this file."""
     return _GraphWriter(file, table, start, root).write(model)
 
 
@@ -27,23 +27,36 @@ class _GraphWriter:
         codes = table.tables(schema.Model.operator_codes)
         self.code_refs = [self._old(code.position) for code in codes]
         self.codes = {read_op_code(code): index for index, code in enumerate(codes)}
+        self.subgraph_tables = table.tables(schema.Model.subgraphs)
+        self.old_ops = [
+            (op, position)
+            for subgraph, stored in zip(file.model.subgraphs, self.subgraph_tables, strict=True)
+            for op, position in zip(
+                subgraph.ops, stored.positions(schema.SubGraph.operators), strict=True
+            )
+        ]
+        self.names = _Names({tensor.name for tensors in file.tensors for tensor in tensors})
+        self.indices: dict[Subgraph, dict[Tensor, int]] = {}
         # A tensor that shows a stored buffer in another shape shares it.
         self.buffers = {
             id(data): index for index, data in enumerate(file.buffers) if index and data
         }
 
     def write(self, model: Model) -> bytes:
-        old_model, tables = self.file.model, self.table.tables(schema.Model.subgraphs)
-        subgraphs = [
-            self._old(table.position) if new is old else self._subgraph(new, old, stored, table)
-            for new, old, stored, table in zip(
-                model.subgraphs, old_model.subgraphs, self.file.tensors, tables, strict=True
-            )
-        ]
-        self.root.pointers[schema.Model.subgraphs] = self.writer.references(subgraphs)
-        self.root.pointers[schema.Model.operator_codes] = self.writer.references(self.code_refs)
+        pointers, writer = self.root.pointers, self.writer
+        entries = (model.subgraphs[index] for index in model.entry_subgraphs)
+        self.ends = {tensor for each in entries for tensor in each.inputs + each.outputs}
+        subgraphs = list(map(self._subgraph, model.subgraphs))
+        pointers[schema.Model.subgraphs] = writer.references(subgraphs)
+        pointers[schema.Model.operator_codes] = writer.references(self.code_refs)
+        indices = [self.indices[subgraph] for subgraph in model.subgraphs]
+        stored = [{t: i for i, t in enumerate(tensors)} for tensors in self.file.tensors]
+        signatures = [encode.numbered(each, indices) for each in model.signatures]
+        if signatures != [encode.numbered(each, stored) for each in self.file.model.signatures]:
+            tables = [encode.write_signature(writer, each) for each in signatures]
+            pointers[schema.Model.signature_defs] = writer.references(tables)
         self._update_metadata(model)
-        return self.root.finish(self.writer)
+        return self.root.finish(writer)
 
     def _update_metadata(self, model: Model) -> None:
         old, new = self.file.model.metadata, model.metadata
@@ -57,30 +70,42 @@ class _GraphWriter:
             self.root.drop_metadata(control_dependencies.NAME)
             self.root.add_metadata(self.writer, control_dependencies.NAME, data)
 
-    def _subgraph(self, new: Subgraph, old: Subgraph, stored: list[Tensor], table: Table) -> Ref:
+    def _subgraph(self, new: Subgraph) -> Ref:
         fields = schema.SubGraph
-        if table.has_slot_past(fields.last):
-            raise ModelError(f"subgraph {old.name!r} has a field that is unknown to tflite-tac")
-        indices = _assign_indices(new, stored)
-        tensors = self._tensors(indices, stored, table.positions(fields.tensors))
-        old_ops = table.tables(fields.operators)
-        operators = [self._op(op, old, old_ops, indices) for op in new.ops]
-        return self.writer.table(
-            {
-                fields.tensors: tensors,
-                fields.inputs: self._pointer(table, fields.inputs),
-                fields.outputs: self._pointer(table, fields.outputs),
-                fields.operators: operators,
-                fields.name: self._pointer(table, fields.name),
-                fields.debug_metadata_index: table.scalar(fields.debug_metadata_index),
-            }
-        )
+        stored = [] if new.origin is None else self.file.tensors[new.origin]
+        indices = self.indices[new] = _assign_indices(new, stored)
+        values: dict[Field, Any] = {
+            fields.tensors: None,
+            fields.inputs: encode.tensor_indices(new.inputs, indices),
+            fields.outputs: encode.tensor_indices(new.outputs, indices),
+            fields.operators: None,
+            fields.name: new.name or None,
+        }
+        positions, own_ops = [], set[Op]()
+        if new.origin is not None:
+            old, table = self.file.model.subgraphs[new.origin], self.subgraph_tables[new.origin]
+            if new is old:
+                return self._old(table.position)
+            if table.has_slot_past(fields.last):
+                raise ModelError(f"subgraph {old.name!r} has a field that is unknown to tflite-tac")
+            positions, own_ops = table.positions(fields.tensors), set(old.ops)
+            for end in (fields.inputs, fields.outputs):
+                if values[end] == [index for index in table.numbers(end) if index != -1]:
+                    values[end] = self._pointer(table, end)
+            if new.name == old.name:
+                values[fields.name] = self._pointer(table, fields.name)
+            values[fields.debug_metadata_index] = table.scalar(fields.debug_metadata_index)
+        values[fields.tensors] = self._tensors(indices, stored, positions)
+        moved = {
+            t for t, index in indices.items() if index >= len(stored) or stored[index] is not t
+        }
+        values[fields.operators] = [self._op(op, own_ops, moved, indices) for op in new.ops]
+        return self.writer.table(values)
 
     def _tensors(
         self, indices: dict[Tensor, int], stored: list[Tensor], positions: list[int]
     ) -> list[Ref]:
         by_index = {index: tensor for tensor, index in indices.items()}
-        names = _Names({tensor.name for tensor in stored})
         refs = []
         for index in range(max(len(stored), max(by_index, default=-1) + 1)):
             # TFLite Micro allocates dead tensors too, so each becomes as small as can be.
@@ -88,19 +113,22 @@ class _GraphWriter:
             if index < len(stored) and tensor is stored[index]:
                 refs.append(self._old(positions[index]))
                 continue
-            name = tensor.name if tensor.origin == index else names.unique(tensor.name)
+            is_heir = index < len(stored) and tensor.origin == stored[index].origin
+            name = tensor.name if is_heir or tensor in self.ends else self.names.unique(tensor.name)
             refs.append(encode.write_tensor(self.writer, tensor, name, indices, self._buffer_for))
         return refs
 
-    def _op(self, op: Op, old: Subgraph, tables: list[Table], indices: dict[Tensor, int]) -> Ref:
+    def _op(self, op: Op, own_ops: set[Op], moved: set[Tensor], indices: dict[Tensor, int]) -> Ref:
+        """`own_ops` are those that the subgraph had, and `moved` the tensors with a new table."""
         fields = schema.Operator
         rest: dict[Field, Any] = {}
-        before = None if op.origin is None else old.ops[op.origin]
-        if before is not None and op.origin is not None:
-            table = tables[op.origin]
-            if op is before:
-                return self._old(table.position)
-            rest[fields.debug_metadata_index] = table.scalar(fields.debug_metadata_index)
+        before, position = (None, 0) if op.origin is None else self.old_ops[op.origin]
+        if before is not None:
+            if op in own_ops and moved.isdisjoint(op.inputs + op.outputs + op.intermediates):
+                return self._old(position)
+            table = self.table.reader.table(position)
+            if before in own_ops:
+                rest[fields.debug_metadata_index] = table.scalar(fields.debug_metadata_index)
             rest[fields.custom_options_format] = table.scalar(fields.custom_options_format)
             if op.options is before.options:
                 rest |= {tag: table.scalar(tag) for tag in _OPTION_TAGS}
@@ -131,24 +159,21 @@ class _GraphWriter:
 
 def _assign_indices(subgraph: Subgraph, stored: list[Tensor]) -> dict[Tensor, int]:
     """Live tensors keep their index, so old operators and signatures stay right."""
-    untouched = [t for t in subgraph.tensors if t.origin is not None and stored[t.origin] is t]
+    slots = {tensor.origin: index for index, tensor in enumerate(stored)}
+    untouched = [t for t in subgraph.tensors if t.origin in slots and stored[slots[t.origin]] is t]
     indices: dict[Tensor, int] = {}
-    taken: set[int] = set()
     appended = len(stored)
     for tensor in (*subgraph.inputs, *subgraph.outputs, *untouched, *subgraph.tensors):
         if tensor in indices:
             continue
-        if tensor.origin is None or tensor.origin in taken:
-            indices[tensor] = appended
-            appended += 1
-        else:
-            indices[tensor] = tensor.origin
-            taken.add(tensor.origin)
+        indices[tensor] = slots.pop(tensor.origin, appended)
+        appended += indices[tensor] == appended
     return indices
 
 
 class _Names:
-    """LiteRT finds some buffers by tensor name, so a new tensor never repeats one."""
+    """LiteRT finds some buffers by tensor name, and ai-edge-quantizer wants every name in a
+    model to be unique. So a new tensor never repeats one, unless the app goes by its name."""
 
     def __init__(self, used: set[str]) -> None:
         self._used = used

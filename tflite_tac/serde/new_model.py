@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tflite_tac.errors import ModelError
-from tflite_tac.graph import Metadata, Model, Signature, Subgraph, Tensor
+from tflite_tac.graph import Metadata, Model, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, encode, schema
 from tflite_tac.serde.options import write_options
-from tflite_tac.serde.tables import Field, Ref, Writer
+from tflite_tac.serde.tables import Ref, Writer
 
 Bytes = bytes | memoryview
 
@@ -79,7 +79,10 @@ class _ModelWriter:
                 fields.description: model.description,
                 fields.buffers: list(self._buffer_tables(buffers, head_bytes)),
                 fields.metadata: metadata,
-                fields.signature_defs: [self._signature(s) for s in model.signatures],
+                fields.signature_defs: [
+                    encode.write_signature(writer, encode.numbered(each, self.indices))
+                    for each in model.signatures
+                ],
             }
         )
         return writer.finish(root, _ALIGNMENT, schema.IDENTIFIER), buffers
@@ -139,22 +142,4 @@ class _ModelWriter:
                 fields.operators: operators,
                 fields.name: subgraph.name or None,
             }
-        )
-
-    def _signature(self, signature: Signature) -> Ref:
-        fields, indices = schema.SignatureDef, self.indices[signature.subgraph]
-        ends: dict[Field, list[Ref]] = {
-            field: [
-                self.writer.table(
-                    {schema.TensorMap.name: name, schema.TensorMap.tensor_index: indices[tensor]}
-                )
-                for name, tensor in named
-            ]
-            for field, named in (
-                (fields.inputs, signature.inputs),
-                (fields.outputs, signature.outputs),
-            )
-        }
-        return self.writer.table(
-            {**ends, fields.signature_key: signature.key, fields.subgraph_index: signature.subgraph}
         )

@@ -1,8 +1,10 @@
-"""Read and write builtin option tables."""
+"""Read and write builtin option tables, and read the attributes of composites."""
 
 import struct
 from functools import cache
 from typing import Any
+
+from flatbuffers import flexbuffers
 
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import NO_OPTIONS, Options
@@ -110,3 +112,30 @@ def write_options(writer: Writer, options: Options) -> dict[Field, Any]:
         # LiteRT refuses a StableHLO table that leaves a vector out, though it may be empty.
         fields = {field: options[name] for name, field in layout(options.table).items()}
     return {tag_field: tag, table_field: writer.table(fields)}
+
+
+# Offsets in a FlexBuffer can form a circle or fan out, so only this much of one is followed.
+_MAX_DEPTH = 3
+_MAX_ITEMS = 32
+
+
+def read_attributes(data: bytes) -> dict[str, Any]:
+    """Numbers and small maps and lists of them, by name. Empty if `data` is no readable map."""
+    try:
+        found = _value(flexbuffers.GetRoot(data), _MAX_DEPTH)
+    except Exception:  # The library lets through whatever its slicing and unpacking raise.
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _value(reference: Any, depth: int) -> Any:
+    if reference.IsNumeric or reference.IsBool:
+        return reference.Value
+    if depth and reference.IsMap:
+        keys, values = reference.AsMap.Keys, reference.AsMap.Values
+        count = min(len(keys), _MAX_ITEMS)
+        return {keys[at].AsKey: _value(values[at], depth - 1) for at in range(count)}
+    if depth and (reference.IsVector or reference.IsTypedVector):
+        items = reference.AsVector if reference.IsVector else reference.AsTypedVector
+        return [_value(items[at], depth - 1) for at in range(min(len(items), _MAX_ITEMS))]
+    return None

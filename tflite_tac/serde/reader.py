@@ -12,13 +12,10 @@ from tflite_tac import limits
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Metadata, Model, Op, Signature, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, schema
-from tflite_tac.serde.columns import Columns
-from tflite_tac.serde.identify import why_not_a_model
-from tflite_tac.serde.op_reader import read_op_code, read_ops
-from tflite_tac.serde.payloads import Payloads
-from tflite_tac.serde.source import ModelInput, Source
+from tflite_tac.serde.columns import Columns, Payloads
+from tflite_tac.serde.graph_reader import read_op_code, read_ops, read_tensors
+from tflite_tac.serde.source import ModelInput, Source, why_not_a_model
 from tflite_tac.serde.tables import Reader, Table, out_of_range
-from tflite_tac.serde.tensor_reader import read_tensors
 
 T = TypeVar("T")
 
@@ -149,7 +146,7 @@ def _subgraph(
         )
         for end in (schema.SubGraph.inputs, schema.SubGraph.outputs)
     )
-    subgraph = Subgraph(table.string(schema.SubGraph.name), inputs, outputs, ops, edges)
+    subgraph = Subgraph(table.string(schema.SubGraph.name), inputs, outputs, ops, edges, (), index)
     if len(subgraph.tensors) == len(tensors):
         return subgraph
     used = set(subgraph.tensors)

@@ -1,21 +1,26 @@
 """The stored plan: a RuntimeMetadata flatbuffer, and dataclasses that mirror it."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
-
-import flatbuffers
 
 from tflite_tac.errors import ModelError
-from tflite_tac.generated import runtime_metadata_generated as generated
-from tflite_tac.serde.tables import Field, Reader, Table
+from tflite_tac.serde.tables import Field, Reader, Ref, Table, Writer
 
 NAME = "TAC_RUNTIME_METADATA"
 REFUSED = -1.0
 
 _FLOAT32_MAX = 3.4e38
+
+# The fields of schema/runtime_metadata.fbs.
+_HARDWARES, _SUBGRAPHS = Field(0, "table"), Field(1, "tables")
+_NAMES = _OPS = Field(0, "tables")
+_INDEX, _HARDWARE, _COSTS = (
+    Field(0, "scalar", "i"),
+    Field(1, "scalar", "B"),
+    Field(2, "numbers", "f"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,36 +50,18 @@ class RuntimeMetadata:
 
 
 def encode(metadata: RuntimeMetadata) -> bytes:
-    builder = flatbuffers.Builder(1024)
-    names = _references(
-        builder,
-        generated.HardwareMetadataStartHardwareNameVector,
-        [builder.CreateString(name) for name in metadata.hardwares.hardware_name],
-    )
-    generated.HardwareMetadataStart(builder)
-    generated.HardwareMetadataAddHardwareName(builder, names)
-    hardwares = generated.HardwareMetadataEnd(builder)
-    subgraphs = _references(
-        builder,
-        generated.RuntimeMetadataStartSubgraphMetadataVector,
-        [_encode_subgraph(builder, subgraph) for subgraph in metadata.subgraph_metadata],
-    )
-    generated.RuntimeMetadataStart(builder)
-    generated.RuntimeMetadataAddHardwares(builder, hardwares)
-    generated.RuntimeMetadataAddSubgraphMetadata(builder, subgraphs)
-    builder.Finish(generated.RuntimeMetadataEnd(builder))
-    return bytes(builder.Output())
+    writer = Writer()
+    names = list(map(writer.string, metadata.hardwares.hardware_name))
+    hardwares = writer.table({_NAMES: names})
+    subgraphs = [
+        writer.table({_OPS: _encode_ops(writer, subgraph.op_metadata)})
+        for subgraph in metadata.subgraph_metadata
+    ]
+    return writer.finish(writer.table({_HARDWARES: hardwares, _SUBGRAPHS: subgraphs}), 1, None)
 
 
-def _encode_subgraph(builder: Any, subgraph: SubgraphMetadata) -> Any:
-    ops = _encode_ops(builder, subgraph.op_metadata)
-    generated.SubgraphMetadataStart(builder)
-    generated.SubgraphMetadataAddOpMetadata(builder, ops)
-    return generated.SubgraphMetadataEnd(builder)
-
-
-def _encode_ops(builder: Any, ops: Sequence[OpMetadata]) -> int:
-    """The vector of ops as one block, many times faster than the builder's call for each field.
+def _encode_ops(writer: Writer, ops: Sequence[OpMetadata]) -> Ref:
+    """The vector of ops as one block, many times faster than a call for each field.
 
         count | an offset for each op | the field list that they share | equal records
 
@@ -91,25 +78,8 @@ def _encode_ops(builder: Any, ops: Sequence[OpMetadata]) -> int:
         for start, op in zip(starts, ops, strict=True)
     ]
     block = b"".join([struct.pack(f"<{count + 1}I", count, *offsets), field_list, *records])
-    # The block begins after the length that the builder puts in front of it.
-    return int(builder.CreateByteVector(block)) - 4
-
-
-def _references(builder: Any, start: Callable[[Any, int], Any], offsets: Sequence[int]) -> Any:
-    start(builder, len(offsets))
-    for offset in reversed(offsets):
-        builder.PrependUOffsetTRelative(offset)
-    return builder.EndVector()
-
-
-# The generated accessors check no bounds, and these bytes come from a user's file.
-_HARDWARES, _SUBGRAPHS = Field(0, "table"), Field(1, "tables")
-_NAMES = _OPS = Field(0, "tables")
-_INDEX, _HARDWARE, _COSTS = (
-    Field(0, "scalar", "i"),
-    Field(1, "scalar", "B"),
-    Field(2, "numbers", "f"),
-)
+    # The block begins after the length that is put in front of it.
+    return Ref(writer.vector(block, len(block), 4) - 4)
 
 
 def decode(data: bytes) -> RuntimeMetadata:

@@ -216,7 +216,10 @@ class Writer:
         builder.vectorNumElems = length
         return Ref(builder.EndVector())
 
-    def finish(self, root: Ref, alignment: int, identifier: bytes) -> bytes:
+    def string(self, text: str) -> Ref:
+        return Ref(self._builder.CreateString(text.encode("utf-8", "surrogateescape")))
+
+    def finish(self, root: Ref, alignment: int, identifier: bytes | None) -> bytes:
         """The output's length is a multiple of `alignment`, so what follows keeps its own."""
         self._builder.Prep(alignment, 0)
         self._builder.Finish(root, identifier)
@@ -224,7 +227,7 @@ class Writer:
 
     def _child(self, field: Field, value: Any) -> Ref:
         if field.kind == "string":
-            return Ref(self._builder.CreateString(value.encode("utf-8", "surrogateescape")))
+            return self.string(value)
         if field.kind == "bytes":
             return self.vector(value, len(value), 16)
         if field.kind == "tables":

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from tflite_tac.analysis.liveness import live_ops, misordered
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.placement.partitions import subsets
 from tflite_tac.placement.table import CostTable
-from tflite_tac.splitting.components import components
 from tflite_tac.splitting.state import NO_STATE, Keys, State
 
 
@@ -78,14 +78,11 @@ class Cutter:
         return found
 
     def _check_order(self) -> None:
-        producers, inputs = self.subgraph.producers, set(self.subgraph.inputs)
-        for position, op in enumerate(self.subgraph.ops):
-            for tensor in op.outputs:
-                if producers[tensor] != position or tensor in inputs or tensor.is_constant:
-                    raise ModelError(f"op {position} overwrites tensor {tensor.name!r}")
-            for tensor in op.present_inputs:
-                if producers.get(tensor, -1) >= position and not tensor.is_variable:
-                    raise ModelError(f"op {position} reads {tensor.name!r} before it is written")
+        for position, tensor, is_write in misordered(self.subgraph):
+            if is_write:
+                raise ModelError(f"op {position} overwrites tensor {tensor.name!r}")
+            if not tensor.is_variable:
+                raise ModelError(f"op {position} reads {tensor.name!r} before it is written")
 
     def _copies(self, tensor: Tensor, device: int) -> list[int]:
         """The ops with which a piece on that device makes this tensor from its own weights."""
@@ -93,12 +90,12 @@ class Cutter:
         verdicts = [self.table.verdicts[device][op] for op in chain]
         return [] if any(verdict.refusals or verdict.hazards for verdict in verdicts) else chain
 
-    def _sources(self, position: int, device: int) -> Iterator[int]:
-        """The ops whose outputs this one must be given."""
+    def _needs(self, position: int, device: int) -> Iterator[Tensor]:
+        """The outputs of other ops that this one must be given."""
         producers = self.subgraph.producers
         for tensor in self.subgraph.ops[position].present_inputs:
             if producers.get(tensor, position) < position and not self._copies(tensor, device):
-                yield producers[tensor]
+                yield tensor
 
     def _predecessors(self, assignment: Sequence[int]) -> dict[int, list[int]]:
         """For each op that counts, by position, the ops before it, by their rank among those.
@@ -106,13 +103,17 @@ class Cutter:
         Ops that can't be parted come before each other, so that they lie on a cycle.
         """
         subgraph = self.subgraph
-        needed = {subgraph.producers[t] for t in subgraph.outputs if t in subgraph.producers}
-        sources = {}
-        for position, op in reversed(list(enumerate(subgraph.ops))):
-            has_effect = self.keys[position] or op.type == "CUSTOM" or not op.outputs
-            if position in needed or (has_effect and position not in self.initializers):
-                sources[position] = list(self._sources(position, self._own(position, assignment)))
-                needed.update(sources[position])
+
+        def has_effect(position: int) -> bool:
+            op = subgraph.ops[position]
+            acts = self.keys[position] or op.type == "CUSTOM" or not op.outputs
+            return bool(acts) and position not in self.initializers
+
+        def needs(position: int) -> Iterator[Tensor]:
+            return self._needs(position, self._own(position, assignment))
+
+        live = live_ops(subgraph.ops, subgraph.outputs, has_effect, needs)
+        sources = {at: [subgraph.producers[tensor] for tensor in needs(at)] for at in live}
         for first, second in subgraph.control_edges or ():
             if first < second and first in sources and second in sources:
                 sources[second].append(first)
@@ -178,3 +179,41 @@ def _stays(tensor: Tensor) -> bool:
         return False
     is_plain = tensor.dtype in NUMPY_TYPES or tensor.dtype == "STRING"
     return not is_plain or not (tensor.shape or tensor.has_rank)
+
+
+def components(predecessors: Sequence[Sequence[int]]) -> list[list[int]]:
+    """The sets of nodes that lie on a common cycle, each ascending, in order of their first."""
+    successors: list[list[int]] = [[] for _ in predecessors]
+    for node, before in enumerate(predecessors):
+        for source in before:
+            successors[source].append(node)
+    # Kosaraju: walk backwards from each node, the one that finished last first.
+    placed = [False] * len(predecessors)
+    found = []
+    for root in reversed(_finishing_order(successors)):
+        if not placed[root]:
+            placed[root] = True
+            members = [root]
+            for node in members:
+                for source in predecessors[node]:
+                    if not placed[source]:
+                        placed[source] = True
+                        members.append(source)
+            found.append(sorted(members))
+    return sorted(found)
+
+
+def _finishing_order(successors: Sequence[Sequence[int]]) -> list[int]:
+    seen = [False] * len(successors)
+    order = []
+    for root in range(len(successors)):
+        stack = [] if seen[root] else [(root, iter(successors[root]))]
+        seen[root] = True
+        while stack:
+            following = next((node for node in stack[-1][1] if not seen[node]), None)
+            if following is None:
+                order.append(stack.pop()[0])
+            else:
+                seen[following] = True
+                stack.append((following, iter(successors[following])))
+    return order

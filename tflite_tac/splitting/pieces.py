@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
+from tflite_tac.analysis.propagation import proven_shapes
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Op, Subgraph, Tensor, constant
 from tflite_tac.graph.builder import signature_of
+from tflite_tac.graph.edit import renumbered, rewired, with_ops
 from tflite_tac.graph.facts import has_side_effects
-from tflite_tac.graph.interface import EntryPoint
+from tflite_tac.graph.model import EntryPoint
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.splitting.cut import Cutter, Group
-from tflite_tac.splitting.rewire import rewired
-from tflite_tac.splitting.sizes import actual_shapes
 from tflite_tac.splitting.state import Keys, State
 
 SIGNATURE = "serving_default"
@@ -59,7 +59,7 @@ class _ChainBuilder:
         self.target, self.table = forecast.target, forecast.tables[entry.subgraph]
         self.subgraph = _as_declared(self.table.subgraph, entry)
         self.cutter = Cutter(replace(self.table, subgraph=self.subgraph), state)
-        self.shapes = actual_shapes(self.subgraph)
+        self.shapes = proven_shapes(forecast.model)
         self.ends = {*self.subgraph.inputs, *self.subgraph.outputs}
 
     def build(self, planned: Sequence[int]) -> Chain:
@@ -108,23 +108,19 @@ class _ChainBuilder:
             while name in taken:
                 name += f"_{len(taken)}"
             taken.add(name)
-            ports[tensor] = replace(tensor, name=name, shape=self.shapes.get(tensor, tensor.shape))
+            # Converters store 1 for a resizable size, but a piece is prepared at its stored shapes.
+            shape = self.shapes.get(tensor, tensor.shape) if tensor.is_resizable else tensor.shape
+            ports[tensor] = replace(tensor, name=name, shape=shape)
         return ports
 
     def _draft(self, group: Group) -> Subgraph:
         """With the model's own op objects, which is how a stored plan's hardware knows them."""
         ops = tuple(self.subgraph.ops[position] for position in group.positions)
-        edges = self.subgraph.control_edges
+        edges = with_ops(self.subgraph, list(zip(group.positions, ops, strict=True))).control_edges
         if edges is not None:
-            new = {old: position for position, old in enumerate(group.positions)}
-            kept = {
-                (new[first], new[second])
-                for first, second in edges
-                if {first, second} <= new.keys()
-            }
             # A listed order may have led through an op that is now in another piece.
-            kept.update(pairwise(at for at, op in enumerate(ops) if has_side_effects(op)))
-            edges = tuple(sorted(kept))
+            chained = pairwise(at for at, op in enumerate(ops) if has_side_effects(op))
+            edges = tuple(sorted({*edges, *chained}))
         return Subgraph(self.subgraph.name, tuple(group.inputs), tuple(group.outputs), ops, edges)
 
     def _model(self, group: Group, ports: dict[Tensor, Tensor]) -> Model:
@@ -136,12 +132,14 @@ class _ChainBuilder:
                 further = whole.reachable(whole.callees[index])
                 callees |= {inner: whole.subgraphs[inner] for inner in further}
         numbers = {old: new for new, old in enumerate(sorted(callees), 1)}
-        main = rewired(draft, {t: ports[t] for t in (*group.inputs, *group.outputs)}, numbers)
+        main = renumbered(
+            rewired(draft, {t: ports[t] for t in (*group.inputs, *group.outputs)}), numbers
+        )
         producers, unpackers = self.subgraph.producers, self.cutter.unpackers
         if weights := [ports[t] for t in group.outputs if producers.get(t) in unpackers]:
             main = _with_copies(main, weights)
         return Model(
-            (main, *(rewired(callees[index], {}, numbers) for index in numbers)),
+            (main, *(renumbered(replace(callees[i], unused_tensors=()), numbers) for i in numbers)),
             (signature_of(main, SIGNATURE, 0),),
             tuple(entry for entry in whole.metadata if entry.name in _KEPT_METADATA),
             "A piece of a model that tflite-tac split.",
@@ -180,7 +178,7 @@ class _ChainBuilder:
             if reasons := [*verdict.refusals, *(hazard.message for hazard in verdict.hazards)]:
                 found[position] = reasons[0]
         taken = [range(len(subgraph.ops)) for subgraph in piece.model.subgraphs]
-        for problem in device.support.load_problems(piece.model, taken):
+        for problem in device.support.graph_hazards(piece.model, taken):
             # A doubt is enough, because a GPU piece has nothing to fall back on.
             culprits = (problem.barred_ops or problem.ops) if problem.subgraph == 0 else ()
             found |= dict.fromkeys(culprits or taken[0], problem.hazard.message)

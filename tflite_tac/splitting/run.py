@@ -1,35 +1,110 @@
-"""Run a split model in LiteRT, each piece on its device."""
+"""Run a split model in LiteRT, each piece on its device, and report the times."""
 
+import json
+import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Self
 
 from numpy.typing import ArrayLike
 
 from tflite_tac.errors import UsageError
-from tflite_tac.graph import Model
+from tflite_tac.graph import Model, Op, Signature, Subgraph
+from tflite_tac.graph.edit import renumbered, rewired
 from tflite_tac.hardware.device import CPU, GPU
+from tflite_tac.process import Closing
+from tflite_tac.report.text import plain_table
+from tflite_tac.report.wording import cost, counted, printable
 from tflite_tac.runtime import RuntimeFailure
 from tflite_tac.runtime.session import TIME_LIMIT_S, Runtime
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.source import PathLike
-from tflite_tac.splitting.chain import LoadedChain
-from tflite_tac.splitting.join import joined
+from tflite_tac.splitting.chain import LoadedChain, Stage
 from tflite_tac.splitting.manifest import SignatureEntry
 from tflite_tac.splitting.pieces import SIGNATURE
-from tflite_tac.splitting.stage import Stage
-from tflite_tac.splitting.timings import SignatureTiming, Timed, Timings
 from tflite_tac.verification.calls import choose_calls
 from tflite_tac.verification.difference import difference
-from tflite_tac.verification.given_inputs import Inputs, given_steps
-from tflite_tac.verification.sample_inputs import Arrays
+from tflite_tac.verification.inputs import Arrays, Inputs, given_steps
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Timed:
+    name: str
+    device: str
+    """Where it ran."""
+    estimate: float | None
+    """In the profile's unit. None for a piece that did not run on its planned device."""
+    measured_us: float | None
+    """The median. None if it could not run."""
+
+
+@dataclass(frozen=True)
+class SignatureTiming:
+    key: str
+    pieces: tuple[Timed, ...]
+    unsplit: tuple[Timed, ...]
+    error: float
+    """Of the chain's worst output against the unsplit model's on the CPU, as `verify` has it."""
+    outputs: Arrays = field(repr=False, compare=False)
+
+    @property
+    def total(self) -> Timed:
+        estimates = [piece.estimate for piece in self.pieces if piece.estimate is not None]
+        estimate = sum(estimates) if len(estimates) == len(self.pieces) else None
+        return Timed("all pieces", "", estimate, sum(p.measured_us or 0.0 for p in self.pieces))
+
+
+@dataclass(frozen=True)
+class Timings:
+    profile: str
+    cost_unit: str
+    runs: int
+    signatures: tuple[SignatureTiming, ...]
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = [line for signature in self.signatures for line in self._lines(signature)]
+        lines.append(
+            f"Measured: the median of {counted(self.runs, 'run')} on this machine. "
+            f"Estimated: for the devices of profile {printable(self.profile)}."
+        )
+        return "\n".join([*lines, *(f"Note: {printable(note)}" for note in self.notes)])
+
+    def to_json(self) -> str:
+        signatures = [
+            {
+                "key": each.key,
+                "pieces": list(map(asdict, each.pieces)),
+                "unsplit": list(map(asdict, each.unsplit)),
+                "error": each.error if math.isfinite(each.error) else None,
+            }
+            for each in self.signatures
+        ]
+        return json.dumps({"format": FORMAT, **vars(self), "signatures": signatures}, indent=2)
+
+    def _lines(self, signature: SignatureTiming) -> Iterator[str]:
+        yield f"Signature {printable(signature.key)}\n" if signature.key else "Model\n"
+        rows = [
+            (
+                timed.name,
+                timed.device,
+                "-" if timed.measured_us is None else cost(timed.measured_us, "us"),
+                "-" if timed.estimate is None else cost(timed.estimate, self.cost_unit),
+            )
+            for timed in (*signature.pieces, signature.total, *signature.unsplit)
+        ]
+        yield from plain_table(("", "ran on", "measured", "estimated"), "llrr", rows)
+        yield f"\nOutput error against the unsplit model on the CPU: {signature.error:.2g}\n"
+
 
 DEFAULT_RUNS = 10
 
 
-class SplitModel:
+class SplitModel(Closing):
     """The pieces in a folder that `split` wrote, called as one model.
 
     LiteRT runs in a child process, which `close` or a `with` block ends. State lasts from one
@@ -42,12 +117,6 @@ class SplitModel:
         self._chain = LoadedChain(Runtime(time_limit_s=time_limit), folder, cpu_only)
         self.manifest = self._chain.manifest
         self.notes = self._chain.notes
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __call__(
         self, inputs: Mapping[str, ArrayLike] | ArrayLike, *, signature: str | None = None
@@ -167,3 +236,28 @@ def _median(stage: Stage, inputs: Arrays, runs: int) -> float:
 def _outputs(entry: SignatureEntry, values: Arrays) -> Arrays:
     """Copies, because an output may be the caller's own input, or another output too."""
     return {binding.name: values[binding.tensor].copy() for binding in entry.outputs}
+
+
+def joined(signature: SignatureEntry, pieces: Sequence[Model]) -> Model:
+    """The same ops as the model that was split, in the pieces' order, under the app's names."""
+    known = {entry.name: entry.tensor() for entry in signature.tensors}
+    for piece in reversed(pieces):
+        # The manifest does not hold a constant's values, nor all of a quantization.
+        known |= dict(piece.signatures[0].inputs + piece.signatures[0].outputs)
+    ops: list[Op] = []
+    callees: list[Subgraph] = []
+    for piece in pieces:
+        ports = {tensor: known[name] for name, tensor in piece.signatures[0].inputs}
+        numbers = {index: index + len(callees) for index in range(len(piece.subgraphs))}
+        main, *called = (
+            renumbered(rewired(subgraph, ports), numbers) for subgraph in piece.subgraphs
+        )
+        ops += main.ops
+        callees += [replace(subgraph, control_edges=None) for subgraph in called]
+    inputs, outputs = (
+        tuple((binding.name, known[binding.tensor]) for binding in bindings)
+        for bindings in (signature.inputs, signature.outputs)
+    )
+    ends = (tuple(dict.fromkeys(tensor for _, tensor in named)) for named in (inputs, outputs))
+    main = Subgraph("main", next(ends), next(ends), tuple(ops))
+    return Model((main, *callees), (Signature(SIGNATURE, 0, inputs, outputs),))

@@ -8,10 +8,9 @@ from typing import Unpack
 
 from tflite_tac.errors import ModelError
 from tflite_tac.files import Chunk
-from tflite_tac.graph.interface import EntryPoint, entry_points
+from tflite_tac.graph.model import EntryPoint, entry_points
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.placement.plan import Plan
-from tflite_tac.placement.problem import price
 from tflite_tac.placement.stored_plan import read_stored
 from tflite_tac.planning.options import PlanningOptions, given, planning_from
 from tflite_tac.planning.pipeline import plan_file
@@ -103,7 +102,7 @@ def split(model: ModelInput, **options: Unpack[PlanningOptions]) -> Split:
 def _plan(file: ModelFile, options: PlanningOptions) -> tuple[Forecast, Plan, list[str]]:
     planning, stored = planning_from(options), read_stored(file.model)
     if stored.found and not given(options):
-        return *stored.found, []
+        return *stored.found, stored.warnings
     planned = plan_file(file, planning, stored)
     warnings = list(planned.report.warnings)
     if stored.state == "stale" and not given(options):
@@ -163,9 +162,10 @@ def _signature(
 def _unsplit(entry: EntryPoint, forecast: Forecast, plan: Plan) -> Iterator[float]:
     """The cost of the plan, of the forecast and of the CPU alone."""
     reached = forecast.model.reachable([entry.subgraph])
-    on_cpu = {index: [forecast.target.cpu] * len(plan.assignments[index]) for index in reached}
-    for assignments in (plan.assignments, forecast.assignments, on_cpu):
-        yield sum(price(forecast.tables[i].problem, assignments[i]).total for i in reached)
+    on_cpu = [[forecast.target.cpu] * len(each) for each in plan.assignments]
+    return (
+        forecast.cost_of(each, reached) for each in (plan.assignments, forecast.assignments, on_cpu)
+    )
 
 
 def _departures(chain: Chain, forecast: Forecast, plan: Plan) -> Iterator[str]:

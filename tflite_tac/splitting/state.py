@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import cache
 
+from tflite_tac.analysis.liveness import live_ops
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 
 Keys = frozenset[Hashable]
@@ -36,14 +37,15 @@ class State:
     def initializer(self, index: int, keys: Keys) -> Subgraph:
         """The part of a CALL_ONCE's subgraph that sets up these variables and tables."""
         subgraph = self.model.subgraphs[index]
-        wanted, needed, kept = set(keys), set[Tensor | None](), []
-        touched = self.of_ops(subgraph)
-        for op, own in zip(reversed(subgraph.ops), reversed(touched), strict=True):
-            if not wanted.isdisjoint(own) or not needed.isdisjoint(op.outputs):
-                wanted |= own
-                needed.update(op.inputs)
-                kept.append(op)
-        return replace(subgraph, ops=tuple(reversed(kept)), control_edges=None, unused_tensors=())
+        wanted, touched = set(keys), self.of_ops(subgraph)
+
+        def reads(position: int) -> tuple[Tensor | None, ...]:
+            # An op that is needed needs its state set up too.
+            wanted.update(touched[position])
+            return subgraph.ops[position].inputs
+
+        live = live_ops(subgraph.ops, (), lambda at: not wanted.isdisjoint(touched[at]), reads)
+        return replace(subgraph, ops=tuple(subgraph.ops[at] for at in live), control_edges=None)
 
     def _find_inside(self, index: int) -> tuple[Keys, bool]:
         ops = [op for i in self.model.reachable([index]) for op in self.model.subgraphs[i].ops]

@@ -8,10 +8,12 @@ import numpy as np
 
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model, Tensor
-from tflite_tac.graph.interface import EntryPoint, entry_points
+from tflite_tac.graph.model import EntryPoint, entry_points
+from tflite_tac.graph.ops import LOOPS
+from tflite_tac.process import Closing
 from tflite_tac.runtime.child import RuntimeFailure
 from tflite_tac.runtime.session import LoadedModel
-from tflite_tac.verification.sample_inputs import STYLES, Arrays, sample_inputs
+from tflite_tac.verification.inputs import STYLES, Arrays, sample_inputs
 
 _SAMPLES = 3
 # A streaming model's windows take dozens of steps to fill. A large model's steps are too slow.
@@ -19,7 +21,6 @@ _STREAMING_STEPS, _LARGE_MODEL_STEPS = 64, 12
 _LARGE_MODEL_VALUES = 10**7
 # Added to each resizable dimension. Strides and windows may need one of the larger.
 _GROWTHS = (2, 15, 63)
-_LOOPS = ("WHILE", "STABLEHLO_WHILE")
 
 
 @dataclass(frozen=True)
@@ -92,17 +93,14 @@ def choose_calls(
     return sequence
 
 
-class _Prober:
+class _Prober(Closing):
     def __init__(
         self, model: Model, load: Callable[[], LoadedModel], rng: np.random.Generator
     ) -> None:
         self.model, self.load, self.rng = model, load, rng
         self.loaded: LoadedModel | None = load()
 
-    def __enter__(self) -> "_Prober":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         if self.loaded:
             self.loaded.close()
         self.loaded = None
@@ -153,7 +151,7 @@ class _Prober:
                 runnable.append(calls)
             except RuntimeFailure as failure:
                 # A failed call may leave the model half prepared.
-                self.__exit__()
+                self.close()
                 failures.append(failure)
                 if failure.status == "hangs":
                     break
@@ -166,7 +164,7 @@ class _Prober:
     def _styles(self, entry: EntryPoint) -> Sequence[str]:
         """A loop whose bound or step is zero or negative does nothing, or never ends."""
         reached = (self.model.subgraphs[i] for i in self.model.reachable([entry.subgraph]))
-        loops = any(op.type in _LOOPS for subgraph in reached for op in subgraph.ops)
+        loops = any(op.type in LOOPS for subgraph in reached for op in subgraph.ops)
         return ("counts", "ones") if loops else STYLES
 
     def _is_finite(self, call: Call) -> bool:

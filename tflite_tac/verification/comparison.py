@@ -1,8 +1,6 @@
 """Run two models in LiteRT, and compare their outputs."""
 
-import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,12 +8,13 @@ from typing import Any
 
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Tensor
-from tflite_tac.graph.interface import entry_points
+from tflite_tac.graph.model import entry_points
+from tflite_tac.graph.ops import RANDOM
 from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
 from tflite_tac.placement.forecast import forecast_model
-from tflite_tac.placement.stored_plan import PROVENANCE, was_lossy
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.provenance import history
 from tflite_tac.serde.reader import ModelFile
 from tflite_tac.verification.calls import CallSequence
 from tflite_tac.verification.difference import (
@@ -25,9 +24,9 @@ from tflite_tac.verification.difference import (
     has_no_numbers,
     is_label,
 )
+from tflite_tac.verification.inputs import Arrays
 from tflite_tac.verification.logits import Logits, paired_logits, returning
 from tflite_tac.verification.result import GpuRun, OutputComparison, Verification
-from tflite_tac.verification.sample_inputs import Arrays
 
 FLOAT_TOLERANCE = 1e-5
 GPU_TOLERANCE = 1e-3
@@ -35,7 +34,6 @@ LOOSE_TOLERANCE = 0.05
 """For lossy rewrites, and for quantized models on any but the builtin kernels."""
 
 BUILTIN, XNNPACK, GPU = "CPU", "XNNPACK", "GPU"
-_RANDOM_OPS = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"})
 
 Outputs = dict[tuple[str, str], Runs]
 """By signature and name."""
@@ -58,9 +56,8 @@ class Comparison:
     def __post_init__(self) -> None:
         self.entries = entry_points(self.original.model)
         # The mark is inherited, so on both files it need not mean a loss between the two.
-        self.is_lossy = was_lossy(self.other.model) and (
-            not was_lossy(self.original.model) or was_given(self.other.model, "allow_lossy")
-        )
+        before, after = history(self.original.model), history(self.other.model)
+        self.is_lossy = after.lossy and (not before.lossy or "allow_lossy" in after.options)
         self.is_quantized = any(map(_is_quantized, (self.original.model, self.other.model)))
 
     @property
@@ -118,6 +115,7 @@ class Comparison:
             if not kept:
                 raise RuntimeFailure("it takes only inputs of the stored shapes")
             loaded = self._load(self.other, GPU)
+            self.notes += loaded.notes
             self._compare_counts(adapter.name, adapter.is_software, loaded)
             found = sequence.outputs(loaded)
         except RuntimeFailure as failure:
@@ -209,7 +207,7 @@ class Comparison:
             if self.result().passed:
                 self._compare_logits(dull)
         ops = (op.type for subgraph in self.original.model.subgraphs for op in subgraph.ops)
-        if random := sorted(_RANDOM_OPS.intersection(ops)):
+        if random := sorted(RANDOM.intersection(ops)):
             self.notes.append(f"Without a seed of its own, {random[0]} differs from run to run.")
         if self.is_lossy and self.tolerance is None:
             self.notes.append("A lossy rewrite made the other model, so the tolerance is looser.")
@@ -242,14 +240,6 @@ def _is_quantized(model: Model) -> bool:
         for op in subgraph.ops
         for tensor in op.tensors
     )
-
-
-def was_given(model: Model, option: str) -> bool:
-    """Whether `annotate` had this option when it wrote the model."""
-    with suppress(ValueError, TypeError, KeyError, RecursionError):
-        text = (model.find_metadata(PROVENANCE) or b"").rstrip(b"\0")
-        return bool(json.loads(text)["options"][option])
-    return False
 
 
 def loadable(file: ModelFile) -> Path | memoryview:

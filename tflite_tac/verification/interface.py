@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tflite_tac.graph import Model, Tensor
-from tflite_tac.graph.interface import EntryPoint, entry_points
+from tflite_tac.graph.model import EntryPoint, entry_points
 
 
 def interface_changes(before: Model, after: Model, *, may_fix_shapes: bool) -> Iterator[str]:

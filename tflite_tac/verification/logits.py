@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tflite_tac.graph import Model, Op, Signature, Subgraph, Tensor
-from tflite_tac.graph.interface import entry_points
+from tflite_tac.graph.model import entry_points
 
 Logits = dict[tuple[str, str], Tensor]
 """By the signature and the name of the output that each becomes."""

@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from tflite_tac.errors import UsageError
 from tflite_tac.files import Chunk, write_file
-from tflite_tac.graph.interface import entry_points
+from tflite_tac.graph.model import entry_points
 from tflite_tac.runtime import Runtime
 from tflite_tac.runtime.session import TIME_LIMIT_S
+from tflite_tac.serde.provenance import history
 from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput
+from tflite_tac.settings import checked_number
 from tflite_tac.verification.calls import choose_calls
-from tflite_tac.verification.comparison import Comparison, loadable, was_given
-from tflite_tac.verification.given_inputs import Inputs, given_steps
+from tflite_tac.verification.comparison import Comparison, loadable
+from tflite_tac.verification.inputs import Inputs, given_steps
 from tflite_tac.verification.interface import interface_changes
 from tflite_tac.verification.result import Verification, VerificationError
 
@@ -63,19 +64,17 @@ def verify_in(
     seed: int = 0,
 ) -> Verification:
     """`verify` in a runtime that is already started."""
-    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < 1e30):
-        raise UsageError(f"the tolerance must be a number of 0 or more, not {tolerance!r}")
-    if not (isinstance(seed, int) and seed >= 0):
-        raise UsageError(f"the seed must be a whole number of 0 or more, not {seed!r}")
+    checked_number("the tolerance", 0 if tolerance is None else tolerance)
+    checked_number("the seed", seed, whole=True)
     check = Comparison(runtime, read_model(original), read_model(other), tolerance)
     before, after = check.original.model, check.other.model
     ends = {key: entry.inputs for key, entry in entry_points(before).items()}
     given = {} if inputs is None else given_steps(inputs, ends)
-    is_static = was_given(after, "static_shapes")
+    is_static = history(after).may_have_fixed_shapes
     if changes := list(interface_changes(before, after, may_fix_shapes=is_static)):
         return Verification(problems=tuple(f"the interface changed: {c}" for c in changes))
     resize = any(t.is_resizable for e in entry_points(after).values() for t in e.inputs.values())
-    check.run_original(partial(choose_calls, before, given=given, seed=seed, resize=resize))
+    check.run_original(partial(choose_calls, before, given=given, seed=int(seed), resize=resize))
     if check.expected:
         check.compare_on_cpu()
         check.weigh_evidence()

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tests.fixtures.models import cpu_versions
 from tflite_tac.graph import Quantization
 from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.graph.ops import group
 from tflite_tac.graph.tensor import NUMPY_TYPES
-from tflite_tac.hardware.gpu.cpu_kernels import VERSIONS
 
 SCALE = 0.0625
 FLOAT = "FLOAT32"
@@ -40,7 +41,7 @@ MAKERS = {}
 
 def maker(ops, types=QUANTIZED, ranks=ANY_RANK, weight=1):
     def declare(make):
-        MAKERS.update(dict.fromkeys(ops.split(), Maker(make, types.split(), ranks, weight)))
+        MAKERS.update(dict.fromkeys(sorted(group(ops)), Maker(make, types.split(), ranks, weight)))
         return make
 
     return declare
@@ -136,7 +137,7 @@ class Draw:
         return self.add(op, inputs, [self.like(inputs[0], shape, dtype, quantization)], **options)
 
     def add(self, op, inputs, outputs, **options):
-        versions = VERSIONS.get(op, [1])
+        versions = cpu_versions().get(op, [1])
         options.setdefault("version", self.pick(versions) if self.rarely(0.25) else versions[0])
         self.graph.add(op, inputs, outputs, **options)
         return outputs

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.gpu.cases.draw import ANY_TYPE, FLOAT, NUMBERS, QUANTIZED, SCALE, SOME_RANK, Unfit, maker
 from tflite_tac.graph import Quantization
-from tflite_tac.hardware.gpu.forms import COMPARISONS, RELUS
+from tflite_tac.graph.ops import COMPARISONS, RELUS, group
 
 
 def unit_range(x, signed=False):
@@ -18,7 +18,7 @@ def unit_range(x, signed=False):
     return Quantization((scale,), (zero_points[x.dtype],)) if x.dtype in zero_points else None
 
 
-@maker(f"{RELUS} HARD_SWISH ELU")
+@maker(group(RELUS, "HARD_SWISH ELU"))
 @maker("ABS", NUMBERS)
 @maker("NEG", "FLOAT32 FLOAT32 INT32 INT64")
 @maker("SIN COS SQUARE", "FLOAT32 FLOAT32 FLOAT32 FLOAT16")
@@ -77,7 +77,7 @@ def binary(draw, op, x):
         op,
         inputs,
         np.broadcast_shapes(x.shape, other.shape),
-        "BOOL" if op in COMPARISONS.split() else None,
+        "BOOL" if op in COMPARISONS else None,
         _coarser(x) if op in ("ADD", "SUB", "MUL") and draw.alone and draw.chance(0.5) else None,
         **(draw.activation() if op in ("ADD", "SUB", "MUL", "DIV") else {}),
     )

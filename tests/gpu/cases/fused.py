@@ -7,7 +7,7 @@ from flatbuffers import flexbuffers
 
 from tests.gpu.cases.draw import FLOAT, Unfit, maker
 from tflite_tac.graph.builder import GraphBuilder
-from tflite_tac.hardware.gpu.forms import CUSTOM_NORMS, ROTARY_EMBEDDINGS
+from tflite_tac.graph.ops import CUSTOM_NORMS, ROTARY_EMBEDDINGS, group
 
 _SAME = 1
 
@@ -39,7 +39,7 @@ def layer_norm(graph, x, scale, bias):
     return graph.op("ADD", [rms_norm(graph, graph.op("SUB", [x, _mean(graph, x)]), scale), bias])
 
 
-@maker(f"{CUSTOM_NORMS} composite:odml.group_norm", FLOAT, (2, 3, 3, 4, 4), weight=0)
+@maker(group(CUSTOM_NORMS, "composite:odml.group_norm"), FLOAT, (2, 3, 3, 4, 4), weight=0)
 @maker("composite:odml.rms_norm composite:unknown", FLOAT, (1, 2, 3, 3, 4, 4))
 def norm(draw, key, x):
     is_rms = "group_norm" not in key and "LayerNorm" not in key and "GroupNorm" not in key
@@ -74,7 +74,7 @@ def scaled_attention(draw, key, x):
     return fused(draw, key, inputs, draw.like(x), {"scale": 0.5}, attention)
 
 
-@maker(f"custom:custom_call.absolute_positional_embedding {ROTARY_EMBEDDINGS}", FLOAT, (4,), 0)
+@maker(group(ROTARY_EMBEDDINGS, "custom:custom_call.absolute_positional_embedding"), FLOAT, (4,), 0)
 def positional_embedding(draw, key, x):
     if x.shape[3] % 8:
         raise Unfit

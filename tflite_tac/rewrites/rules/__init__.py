@@ -1,7 +1,17 @@
-"""The rules, one family a file. Each module declares its rules as it is imported."""
+"""The rules, in one package for each family of ops."""
 
 import importlib
 import pkgutil
 
-for _module in sorted(found.name for found in pkgutil.iter_modules(__path__)):
-    importlib.import_module(f"{__name__}.{_module}")
+from tflite_tac.rewrites.rule import Rule, by_name
+
+# The legalizer compares all rules that fit an op. A tie goes to the earlier family, then file.
+_FAMILIES = ("layers", "elementwise", "layout", "tensors")
+
+RULES = by_name(
+    value
+    for family in _FAMILIES
+    for file in pkgutil.iter_modules([f"{__path__[0]}/{family}"], f"{__name__}.{family}.")
+    for value in vars(importlib.import_module(file.name)).values()
+    if isinstance(value, Rule)
+)

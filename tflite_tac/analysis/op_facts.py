@@ -1,0 +1,146 @@
+"""An op, together with what is known of its inputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from tflite_tac.analysis.dims import normal_axis
+from tflite_tac.analysis.unknown import Unknown
+from tflite_tac.graph import Op
+from tflite_tac.graph.ops import OpTypes, group
+from tflite_tac.limits import MAX_OPS_PER_REWRITE
+
+Index = tuple[slice | int | None, ...]
+"""A slice or an int for each axis of the input, with a None wherever an axis is added."""
+
+WHOLE = slice(None, None, 1)
+
+
+def index_of(op: Op, sizes: Sequence[int], bounds: Sequence[Sequence[int]]) -> Index:
+    """`bounds` holds the values of the op's inputs after the first."""
+    if len(bounds) != (2 if op.type == "SLICE" else 3):
+        raise Unknown("an input is missing")
+    if op.type == "SLICE":
+        return tuple(_cut(*axis) for axis in zip(sizes, *bounds, strict=True))
+    if op.options.get("offset"):
+        raise Unknown("its ends are offsets")
+    entries = [_entry(op, at, *each) for at, each in enumerate(zip(*bounds, strict=True))]
+    missing = len(sizes) - sum(entry not in (None, "...") for entry in entries)
+    # The kernel gives an ellipsis at least one axis, where numpy may give it none.
+    if missing < entries.count("...") or entries.count("...") > 1:
+        raise Unknown("its bounds do not fit the input's rank")
+    index: list[slice | int | None] = []
+    for entry in entries if "..." in entries else [*entries, "..."]:
+        index += [WHOLE] * missing if isinstance(entry, str) else [entry]
+    for entry, size in zip([e for e in index if e is not None], sizes, strict=True):
+        if isinstance(entry, int) and not -abs(size) <= entry < abs(size):
+            raise Unknown(f"index {entry} is out of range")
+    return tuple(index)
+
+
+def indexed_shape(sizes: Sequence[int], index: Index) -> tuple[int, ...]:
+    left = iter(sizes)
+    shape = []
+    for entry in index:
+        size = 1 if entry is None else next(left)
+        if not isinstance(entry, int):
+            shape.append(len(range(size)[entry or WHOLE]))
+    return tuple(shape)
+
+
+def _cut(size: int, begin: int, count: int) -> slice:
+    if begin < 0 or count < -1 or 0 <= size < begin + max(count, 0):
+        raise Unknown("its bounds are out of range")
+    return slice(begin or None, None if count == -1 else begin + count, 1)
+
+
+def _entry(op: Op, at: int, begin: int, end: int, stride: int) -> slice | int | str | None:
+    def masked(name: str) -> bool:
+        return bool(op.options.get(f"{name}_mask", 0) >> at & 1)
+
+    if masked("ellipsis"):
+        return "..."
+    if masked("new_axis"):
+        return None
+    if not stride or (stride < 0 and masked("shrink_axis")):
+        raise Unknown(f"it has a stride of {stride}")
+    if masked("shrink_axis"):
+        return 0 if masked("begin") else begin
+    from_start = masked("begin") or (begin == 0 and stride > 0)
+    return slice(None if from_start else begin, None if masked("end") else end, stride)
+
+
+Shape = tuple[int, ...]
+Array = NDArray[Any]
+Function = TypeVar("Function")
+
+
+@dataclass(frozen=True)
+class OpFacts:
+    """Asking for something that is not known raises Unknown."""
+
+    op: Op
+    shapes: Sequence[Shape | None]
+    values: Sequence[Array | None]
+
+    def shape(self, position: int = 0) -> Shape:
+        found = self.shapes[position]
+        if found is None:
+            raise Unknown(f"the shape of input {position} is not fixed")
+        return found
+
+    def value(self, position: int = 0) -> Array:
+        found = self.values[position]
+        if found is None:
+            raise Unknown(f"input {position} is not a plain constant")
+        return found
+
+    def all_shapes(self) -> list[Shape]:
+        return [self.shape(position) for position in range(len(self.shapes))]
+
+    def all_values(self) -> list[Array]:
+        return [self.value(position) for position in range(len(self.values))]
+
+    def ints(self, position: int) -> tuple[int, ...]:
+        found = self.value(position)
+        if found.dtype.kind not in "iu" or found.size > MAX_OPS_PER_REWRITE:
+            raise Unknown(f"input {position} is not a short integer constant")
+        return tuple(found.ravel().tolist())
+
+    def pairs(self, position: int) -> list[tuple[int, int]]:
+        """Paddings or crops: so many before and after, for each axis."""
+        flat = self.ints(position)
+        if min(flat, default=0) < 0:
+            raise Unknown("a padding is negative")
+        return list(zip(flat[::2], flat[1::2], strict=True))
+
+    def axes(self, position: int, rank: int) -> tuple[int, ...]:
+        return tuple(normal_axis(axis, rank) for axis in self.ints(position))
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        return self.op.options.get(name, default)
+
+    def axis(self, rank: int) -> int:
+        """The option `axis`, counted from the front."""
+        return normal_axis(self.option("axis"), rank)
+
+    def index(self) -> Index:
+        bounds = [self.ints(position) for position in range(1, len(self.values))]
+        return index_of(self.op, self.shape(), bounds)
+
+
+def registrar(
+    table: dict[str, Function],
+) -> Callable[[OpTypes], Callable[[Function], Function]]:
+    """A decorator that enters a function in `table` under some op types."""
+
+    def register(op_types: OpTypes) -> Callable[[Function], Function]:
+        def enter(function: Function) -> Function:
+            table.update(dict.fromkeys(group(op_types), function))
+            return function
+
+        return enter
+
+    return register

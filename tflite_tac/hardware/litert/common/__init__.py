@@ -1,0 +1,1 @@
+"""The rules that both GPU delegates have."""

@@ -1,0 +1,154 @@
+"""What stops LiteRT from loading a model, whatever the GPU does."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from tflite_tac.graph import Subgraph, Tensor
+from tflite_tac.graph.builtin import OP_CODES
+from tflite_tac.graph.tensor import BITS
+from tflite_tac.hardware.device import LOAD_FAILURE
+from tflite_tac.hardware.litert.cpu_kernels import CPU_KERNELS, CUSTOM_STUBS, RELEASE
+from tflite_tac.hardware.node import DelegatedGraph
+from tflite_tac.hardware.rulebook import EVERY_OP, SUBGRAPH, Found, RuleBook, Rules
+
+rules = Rules()
+
+
+def _by_message(faults: Iterable[tuple[int, str]]) -> Iterator[Found]:
+    ops: dict[str, list[int]] = {}
+    for position, message in faults:
+        ops.setdefault(message, []).append(position)
+    return map(Found, ops, ops.values())
+
+
+@rules.hazard(
+    "CUSTOM",
+    "flex-op",
+    LOAD_FAILURE,
+    "link the Flex delegate into the app, or convert with builtin ops only",
+    scope=SUBGRAPH,
+    certain=False,
+)
+def flex_ops(graph: DelegatedGraph) -> Iterator[Found]:
+    """The op is one of TensorFlow's."""
+    message = "Flex ops need TensorFlow's kernels, which a stock runtime lacks"
+    return _by_message((at, message) for at, op in graph.without_kernel if op.is_flex)
+
+
+@rules.hazard(
+    "CUSTOM",
+    "custom-op",
+    LOAD_FAILURE,
+    "register it, or replace it by builtin ops",
+    scope=SUBGRAPH,
+    certain=False,
+)
+def custom_ops(graph: DelegatedGraph) -> Iterator[Found]:
+    """LiteRT does not know the custom op, or has only a stub of it and the CPU must run it."""
+    return _by_message(
+        (at, f"the model only loads if the app registers the custom op {op.custom_code!r}")
+        for at, op in graph.without_kernel
+        if op.type == "CUSTOM" and not op.is_flex
+        if op.custom_code not in CUSTOM_STUBS or at in graph.taken
+    )
+
+
+@rules.hazard(
+    EVERY_OP,
+    "unknown-op",
+    LOAD_FAILURE,
+    "ship a runtime that knows the op",
+    scope=SUBGRAPH,
+    certain=False,
+)
+def unknown_ops(graph: DelegatedGraph) -> Iterator[Found]:
+    """The op is newer than the runtime."""
+    return _by_message(
+        (at, f"op code {op.type.removeprefix('BUILTIN_')} is newer than LiteRT {RELEASE}")
+        for at, op in graph.without_kernel
+        if op.type.startswith("BUILTIN_")
+    )
+
+
+@rules.hazard(
+    EVERY_OP, "op-version", LOAD_FAILURE, "convert with the runtime's own release", scope=SUBGRAPH
+)
+def unknown_versions(graph: DelegatedGraph) -> Iterator[Found]:
+    """The runtime has no kernel for this version of the op. A delegate can't help, because every
+    op is resolved before a delegate sees it."""
+    return _by_message(
+        (
+            at,
+            f"{op.type} has version {op.version}; LiteRT {RELEASE} has kernels for "
+            f"{kernel.lowest_version} to {kernel.highest_version}",
+        )
+        for at, op in graph.without_kernel
+        if (kernel := graph.kernels.get(op.type))
+    )
+
+
+@rules.hazard(
+    EVERY_OP, "missing-kernel", LOAD_FAILURE, "convert it to TFLite's own ops", scope=SUBGRAPH
+)
+def missing_kernels(graph: DelegatedGraph) -> Iterator[Found]:
+    """The schema has the op, but the runtime has no kernel for it."""
+    return _by_message(
+        (at, f"LiteRT {RELEASE} has no kernel for {op.type}")
+        for at, op in graph.without_kernel
+        if op.type in OP_CODES and op.type != "CUSTOM" and op.type not in graph.kernels
+    )
+
+
+@rules.hazard(
+    EVERY_OP,
+    "bad-quantization",
+    LOAD_FAILURE,
+    "convert it again with a current converter",
+    scope=SUBGRAPH,
+)
+def bad_quantization(graph: DelegatedGraph) -> Iterator[Found]:
+    """A tensor's scales and zero points do not fit its shape."""
+    return _bad_tensors(graph.subgraph, _bad_quantization)
+
+
+@rules.hazard(
+    EVERY_OP, "bad-constant", LOAD_FAILURE, "the file is damaged; convert it again", scope=SUBGRAPH
+)
+def bad_constants(graph: DelegatedGraph) -> Iterator[Found]:
+    """A constant has too few bytes."""
+    return _bad_tensors(graph.subgraph, _bad_constant)
+
+
+def _bad_tensors(subgraph: Subgraph, check: Callable[[Tensor], str | None]) -> Iterator[Found]:
+    if found := [(tensor, fault) for tensor in subgraph.tensors if (fault := check(tensor))]:
+        tensor, fault = found[0]
+        more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
+        ops = {at for tensor, _ in found for at in subgraph.readers.get(tensor, ())}
+        yield Found(f"tensor {tensor.name!r} {fault}{more}", ops)
+
+
+def _bad_quantization(tensor: Tensor) -> str | None:
+    quantization = tensor.quantization
+    if quantization is None or quantization.details:
+        return None
+    scales, axis = len(quantization.scale), quantization.axis
+    if len(quantization.zero_point) not in (1, scales):
+        return f"has {scales} scales and {len(quantization.zero_point)} zero points"
+    if axis < 0 or (tensor.shape and axis >= tensor.rank):
+        return f"has rank {tensor.rank}, and is quantized along axis {axis}"
+    if scales > 1 and tensor.shape and scales != tensor.shape[axis]:
+        return f"has {scales} scales for an axis of size {tensor.shape[axis]}"
+    return None
+
+
+def _bad_constant(tensor: Tensor) -> str | None:
+    if tensor.data is None or tensor.sparsity or tensor.dtype not in BITS:
+        return None
+    if len(tensor.data) < tensor.nbytes:
+        return f"has {len(tensor.data):,} bytes, too few for its shape"
+    return None
+
+
+LITERT_CPU = RuleBook(f"reproduced with LiteRT {RELEASE}", CPU_KERNELS, accepts_all=True).extended(
+    rules
+)
+"""It is offered every op, though it lacks a kernel for some."""

@@ -1,0 +1,1 @@
+"""ML Drift, the GPU accelerator behind LiteRT's CompiledModel."""

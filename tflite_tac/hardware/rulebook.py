@@ -1,0 +1,236 @@
+"""A device's kernels, requirements and hazards, as a value that another book can extend.
+
+A check's docstring states the requirement or the hazard, for the supported-ops page. The check
+returns what it found, or None.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+from tflite_tac.graph import Model, Op, Subgraph
+from tflite_tac.graph.builtin import OP_CODES
+from tflite_tac.graph.ops import OpTypes, group, op_schema
+from tflite_tac.hardware.device import ACCEPTED, Effect, GraphHazard, Hazard, Support, Verdict
+from tflite_tac.hardware.node import DelegatedGraph, Kernel, Node, is_fp16_weight
+
+Check = TypeVar("Check", bound=Callable[..., Any])
+
+EVERY_OP = "*"
+
+Scope = Literal["op", "partition", "subgraph"]
+OP: Scope = "op"
+"""The check takes a Node."""
+PARTITION: Scope = "partition"
+"""It takes a Node and its DelegatedGraph. Keeping that one op off the device mends it."""
+SUBGRAPH: Scope = "subgraph"
+"""It takes a DelegatedGraph, and yields a Found for each case."""
+
+
+class Found(NamedTuple):
+    message: str
+    ops: Iterable[int]
+    barred_ops: Iterable[int] = ()
+    """Ops that a plan must keep off the device because of it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    ops: frozenset[str]
+    name: str
+    text: str
+    check: Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class HazardRule(Requirement):
+    """Its `name` is the hazard's kind."""
+
+    effect: Effect
+    way_out: str
+    scope: Scope
+    evidence: str
+    certain: bool
+
+
+class Rules:
+    """The declarations of one file, for books to take in."""
+
+    def __init__(self) -> None:
+        self.declared: list[Requirement] = []
+
+    def require(self, check: Check, ops: OpTypes, **arguments: object) -> Check:
+        """Declare a condition for accepting these ops. `arguments` go to the check and its text."""
+        bound = partial(check, **arguments) if arguments else check
+        text = _text(check, arguments)
+        self.declared.append(Requirement(checked_ops(ops), check.__name__, text, bound))
+        return check
+
+    def requires(self, ops: OpTypes, **arguments: object) -> Callable[[Check], Check]:
+        """`require`, as a decorator."""
+        return lambda check: self.require(check, ops, **arguments)
+
+    def hazard(
+        self,
+        ops: OpTypes,
+        kind: str,
+        effect: Effect,
+        way_out: str,
+        *,
+        scope: Scope = OP,
+        evidence: str = "",
+        certain: bool = True,
+    ) -> Callable[[Check], Check]:
+        """Declare what goes wrong with accepted ops. The evidence is by default the book's.
+
+        A hazard that is not `certain` depends on the app, which may register a custom op.
+        """
+
+        def declare(check: Check) -> Check:
+            head = checked_ops(ops), kind, _text(check, {}), check
+            self.declared.append(HazardRule(*head, effect, way_out, scope, evidence, certain))
+            return check
+
+        return declare
+
+
+@dataclass(frozen=True, eq=False)
+class RuleBook(Support):
+    """Rules about an op that has no kernel in the book are never asked."""
+
+    evidence: str = ""
+    kernels: Mapping[str, Kernel] = field(default_factory=dict)
+    """By `Op.key`."""
+    rules: tuple[Requirement, ...] = ()
+    skipped_prefix: str | None = None
+    """It takes no op of a subgraph whose name begins so."""
+    accepts_all: bool = False
+    folds_fp16_weights: bool = False
+    runs_composites: bool = False
+
+    def extended(
+        self,
+        *added: Rules,
+        kernels: Mapping[str, Kernel] | None = None,
+        without: Collection[str] = (),
+        **changes: Any,
+    ) -> Self:
+        """Another book. `without` names kernels, requirements and kinds of hazard to leave out."""
+        if unknown := set(without) - {*self.kernels, *(rule.name for rule in self.rules)}:
+            raise KeyError(f"the book has no {min(unknown)}")
+        kept = [rule for rule in self.rules if rule.name not in without]
+        known = {key: kernel for key, kernel in self.kernels.items() if key not in without}
+        rules = (*kept, *(rule for each in added for rule in each.declared))
+        return replace(self, kernels={**known, **(kernels or {})}, rules=rules, **changes)
+
+    @cached_property
+    def hazards(self) -> list[HazardRule]:
+        return [rule for rule in self.rules if isinstance(rule, HazardRule)]
+
+    @property
+    def hazard_kinds(self) -> Collection[str]:
+        return {rule.name for rule in self.hazards}
+
+    def requirements_of(self, key: str) -> list[Requirement]:
+        return self._by_scope.get((key, None), [])
+
+    def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
+        if self.skipped_prefix and subgraph.name.startswith(self.skipped_prefix):
+            return Verdict((f"delegates skip a subgraph whose name begins {self.skipped_prefix}",))
+        if self.accepts_all or (self.folds_fp16_weights and is_fp16_weight(op)):
+            return ACCEPTED
+        if (key := op.key) not in self.kernels:
+            return Verdict((f"the GPU has no kernel for {key.replace(':', ' op ', 1)}",))
+        if not op.has_operands:
+            names, required = op_schema(key)
+            missing = ", ".join(names[:required])
+            return Verdict((f"it lacks its output or one of its inputs ({missing})",))
+        node, refusals = Node(op, subgraph, self.kernels[key]), list[str]()
+        for requirement in self.requirements_of(key):
+            if found := requirement.check(node):
+                refusals += [found] if isinstance(found, str) else found
+        if refusals:
+            return Verdict(tuple(dict.fromkeys(refusals)), (), node.is_general)
+        rules = self._by_scope.get((key, OP), ())
+        hazards = [self._hazard(rule, found) for rule in rules if (found := rule.check(node))]
+        return Verdict((), tuple(hazards), node.is_general)
+
+    def graph_hazards(self, model: Model, taken: Sequence[Collection[int]]) -> list[GraphHazard]:
+        graphs = [DelegatedGraph(model, index, taken, self.kernels) for index in range(len(taken))]
+        whole = [
+            self._placed(rule, graph, found)
+            for rule in self.hazards
+            if rule.scope == SUBGRAPH
+            for graph in graphs
+            for found in rule.check(graph)
+        ]
+        return whole + [hazard for graph in graphs for hazard in self._among_neighbours(graph)]
+
+    def _among_neighbours(self, graph: DelegatedGraph) -> Iterator[GraphHazard]:
+        by_key = {
+            key: rules for (key, scope), rules in self._by_scope.items() if scope == PARTITION
+        }
+        for position, op in enumerate(graph.subgraph.ops if by_key else ()):
+            if op.type in by_key and (node := graph.node(position)):
+                for rule in by_key[op.type]:
+                    if message := rule.check(node, graph):
+                        yield self._placed(rule, graph, Found(message, [position], [position]))
+
+    def _hazard(self, rule: HazardRule, message: str) -> Hazard:
+        return Hazard(rule.name, rule.effect, message, rule.way_out, rule.evidence or self.evidence)
+
+    def _placed(self, rule: HazardRule, graph: DelegatedGraph, found: Found) -> GraphHazard:
+        hazard, ops = self._hazard(rule, found.message), tuple(sorted(found.ops))
+        return GraphHazard(hazard, graph.index, ops, rule.certain, frozenset(found.barred_ops))
+
+    @cached_property
+    def _by_scope(self) -> dict[tuple[str, Scope | None], list[Any]]:
+        """The rules for each op: requirements under None, and hazards under their scope."""
+        found: dict[tuple[str, Scope | None], list[Any]] = {}
+        for rule in self.rules:
+            scope = rule.scope if isinstance(rule, HazardRule) else None
+            for key in self.kernels if EVERY_OP in rule.ops else rule.ops:
+                found.setdefault((key, scope), []).append(rule)
+        return found
+
+
+def kernel_table(
+    versions: Mapping[int, OpTypes],
+    types: Iterable[tuple[OpTypes, str, str]] = (),
+    only_types: Iterable[tuple[OpTypes, str, str]] = (),
+) -> dict[str, Kernel]:
+    """From the ops at each highest version, and rows of ops, input types and output types.
+
+    The rows of `types` add up. A row of `only_types` replaces them.
+    """
+    kernels = {key: Kernel(high) for high, ops in versions.items() for key in checked_ops(ops)}
+    for rows, adds in ((types, True), (only_types, False)):
+        for ops, inputs, outputs in rows:
+            for key in kernels if ops == EVERY_OP else group(ops):
+                old = kernels[key] if adds else Kernel(kernels[key].highest_version)
+                kernels[key] = old._replace(
+                    input_types=(*old.input_types, *inputs.split()),
+                    output_types=(*old.output_types, *outputs.split()),
+                )
+    return kernels
+
+
+def checked_ops(ops: OpTypes) -> frozenset[str]:
+    """Raises KeyError for a builtin op that does not exist, so that a typo fails at import."""
+    names = group(ops)
+    if unknown := [name for name in names - OP_CODES.keys() - {EVERY_OP} if ":" not in name]:
+        raise KeyError(f"there is no op {min(unknown)}")
+    return names
+
+
+def either(choices: tuple[object, ...]) -> str:
+    *first, last = map(str, choices)
+    return f"{', '.join(first)} or {last}" if first else last
+
+
+def _text(check: Callable[..., object], arguments: dict[str, object]) -> str:
+    shown = {k: either(v) if isinstance(v, tuple) else v for k, v in arguments.items()}
+    summary = inspect.cleandoc(check.__doc__ or "").split("\n\n")[0]
+    return " ".join(summary.split()).format(**shown)

@@ -1,1 +1,0 @@
-"""What is known of a tensor before the model runs: its shape, values and bounds."""

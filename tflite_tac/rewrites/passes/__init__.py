@@ -1,0 +1,1 @@
+"""Changes to a whole model. Each takes a model, and returns a PassResult."""

@@ -1,0 +1,92 @@
+"""Rewrite a model, by the stages of PIPELINE in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tflite_tac.graph import Model
+from tflite_tac.rewrites.candidate import Candidate
+from tflite_tac.rewrites.options import RewriteOptions
+from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
+from tflite_tac.rewrites.passes.metadata import with_true_metadata
+from tflite_tac.rewrites.passes.result import PassResult
+from tflite_tac.rewrites.passes.static_shapes import with_static_shapes
+from tflite_tac.rewrites.search import improve
+from tflite_tac.rewrites.selection import Selection, select_rules
+
+
+@dataclass(frozen=True)
+class Run:
+    original: Model
+    options: RewriteOptions
+    rules: Selection
+
+
+Stage = Callable[[Candidate, Run], Candidate]
+
+
+def rewrite(start: Candidate, options: RewriteOptions) -> Candidate:
+    """The result holds `start`'s own model if nothing was changed."""
+    target = start.forecast.target
+    rules = select_rules(target, options.rule, options.skip_rule, options.allow_lossy)
+    best, run = start, Run(start.forecast.model, options, rules)
+    for stage in PIPELINE:
+        best = stage(best, run)
+    return best.after(PassResult(best.forecast.model, warnings=list(rules.bugs.values())))
+
+
+def apply_forced_rules(start: Candidate, run: Run) -> Candidate:
+    """Shapes are fixed first if that is allowed, and lets more of the rules fit."""
+    forced, unused = _force(start, run.rules)
+    if unused and (static := fix_shapes(start, run)) is not start:
+        retried, fewer = _force(static, run.rules)
+        if len(fewer) < len(unused):
+            forced, unused = retried, fewer
+    return forced.after(PassResult(forced.forecast.model, warnings=unused))
+
+
+def legalize(start: Candidate, run: Run) -> Candidate:
+    return improve(start, run.rules) if run.options.rewrite else start
+
+
+def if_it_pays(stage: Stage) -> Stage:
+    """A stage that clears the way for rules, and is kept only if the model then gets better."""
+
+    def tried(start: Candidate, run: Run) -> Candidate:
+        changed = stage(start, run) if run.options.rewrite else start
+        changed = start if changed is start else legalize(changed, run)
+        return changed if changed.beats(start) else start
+
+    return tried
+
+
+def update_metadata(start: Candidate, run: Run) -> Candidate:
+    return start.after(with_true_metadata(start.forecast.model, run.original))
+
+
+def fix_shapes(start: Candidate, run: Run) -> Candidate:
+    if not run.options.static_shapes:
+        return start
+    static = start.after(with_static_shapes(start.forecast.model))
+    # A model that can't run at the stored size must stay resizable to run at all.
+    is_too_small = any(each.hazard.kind == "placeholder-size" for each in static.forecast.hazards)
+    return start if is_too_small else static
+
+
+def _force(start: Candidate, rules: Selection) -> tuple[Candidate, list[str]]:
+    """The model with the forced rules applied, and a warning for each that fits no op."""
+    if not rules.forced.rules:
+        return start, []
+    passes = subgraph_passes(start.forecast, rules)
+    forced = start.after(joined(start.forecast.model, [each.run(forcing=True) for each in passes]))
+    used = {step.rule for step in forced.steps}
+    reasons = {name: f": {why}" for each in passes for name, why in each.legalizer.declined.items()}
+    unused = [rule.name for rule in rules.forced.rules if rule.name not in used]
+    return forced, [f"--rule {name} fits no op{reasons.get(name, '')}" for name in unused]
+
+
+PIPELINE: tuple[Stage, ...] = (
+    apply_forced_rules,
+    legalize,
+    if_it_pays(fix_shapes),
+    update_metadata,
+)

@@ -1,0 +1,1 @@
+"""Rules for elementwise ops, selects and broadcasting."""

@@ -1,0 +1,1 @@
+"""Rules for convolutions, matrix products and normalizations."""

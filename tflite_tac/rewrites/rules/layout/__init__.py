@@ -1,0 +1,1 @@
+"""Rules for ops that move, cut, reduce or index data."""

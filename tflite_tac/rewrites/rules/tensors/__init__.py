@@ -1,0 +1,1 @@
+"""Rules for types, quantization and constants, whatever the op."""
