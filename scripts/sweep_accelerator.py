@@ -9,8 +9,8 @@ import argparse
 import sys
 from collections import Counter
 
-from tests.gpu import cases
-from tests.gpu.differential import forecast, observe
+from tests.hardware.litert import cases
+from tests.hardware.litert.differential import forecast, observe
 from tflite_tac.runtime import Runtime
 
 REQUIRED_AGREEMENT = 0.99

@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 import tflite_tac
-from tests.annotate.test_odd_files import CASES
 from tests.fixtures import models
-from tests.gpu import cases
+from tests.hardware.litert import cases
 from tests.rewrites import drawn_ops, test_long_integers, test_static_shapes, test_ways_out
+from tests.serde.test_odd_files import CASES
 from tflite_tac.graph import NO_OPTIONS, Quantization
 from tflite_tac.graph.builtin import OP_CODES, options_for
 from tflite_tac.graph.edit import with_tensors

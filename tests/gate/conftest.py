@@ -1,6 +1,6 @@
 import pytest
 
-from tests.reports import models
+from tests.report import models
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 
 import tflite_tac
 from tests.cli import tac
-from tests.reports import models
+from tests.report import models
 from tflite_tac.gate.matching import KnownOp, match_ops
 from tflite_tac.gate.result import Ops
 

@@ -12,7 +12,7 @@ import pytest
 import tflite_tac
 from tests import corpus
 from tests.cli import tac
-from tests.reports import models
+from tests.report import models
 from tflite_tac.cli import execute
 from tflite_tac.gate.judge import judge
 from tflite_tac.gate.result import Ops

@@ -6,7 +6,7 @@ import pytest
 
 import tflite_tac
 from tests import corpus
-from tests.annotate.intact import assert_extras_survive
+from tests.fixtures.intact import assert_extras_survive
 from tests.rewrites.harness import rewritten
 from tflite_tac.serde.reader import read_model
 from tflite_tac.verification.verify import verify_in

@@ -24,9 +24,8 @@ def subsets(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list
     """
     if len(set(kinds)) <= 1:
         return [list(range(len(kinds)))] if kinds else []
-    is_in_order = all(p < node for node, before in enumerate(predecessors) for p in before)
-    if len(set(kinds)) == 2 and is_in_order:
-        return _alternating(predecessors, kinds)
+    if len(set(kinds)) == 2 and (alternating := _alternating(predecessors, kinds)):
+        return alternating
     missing = [len(before) for before in predecessors]
     successors: list[list[int]] = [[] for _ in kinds]
     ready: dict[int, list[int]] = {kind: [] for kind in kinds}
@@ -50,11 +49,19 @@ def subsets(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list
 
 
 def _alternating(predecessors: Sequence[Sequence[int]], kinds: Sequence[int]) -> list[list[int]]:
-    """Two kinds take turns, so a node joins the first group of its kind that it can run in."""
+    """Two kinds take turns, so a node joins the first group of its kind that it can run in.
+
+    Empty if a node is listed before its predecessor, as `split` may list them.
+    """
     groups: list[list[int]] = []
     group_of: list[int] = []
     for node, before in enumerate(predecessors):
-        index = max(map(group_of.__getitem__, before), default=0)
+        index = 0
+        for source in before:
+            if source >= node:
+                return []
+            if group_of[source] > index:
+                index = group_of[source]
         # The groups at even places have the first node's kind.
         if (index % 2 == 0) != (kinds[node] == kinds[0]):
             index += 1

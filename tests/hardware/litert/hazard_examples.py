@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.gpu.sketch import STRIDE_1, one, several
+from tests.hardware.litert.sketch import STRIDE_1, one, several
 from tflite_tac.graph import Padding, Quantization, SparseDimension, Sparsity, Tensor
 
 NONE, ONCE = [0, 0], [1, 1]

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.gpu.differential import forecast, observe
-from tests.gpu.hazard_examples import EXAMPLES
+from tests.hardware.litert.differential import forecast, observe
+from tests.hardware.litert.hazard_examples import EXAMPLES
 from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
 from tflite_tac.hardware.rulebook import SUBGRAPH
 

@@ -8,7 +8,7 @@ import pytest
 import tflite_tac
 from tests.cli import tac
 from tests.fixtures.models import chain, saved
-from tests.split.chaining import manifest_of
+from tests.splitting.chaining import manifest_of
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 

@@ -4,8 +4,8 @@ import pytest
 
 import tflite_tac
 from tests import corpus
-from tests.annotate.intact import assert_intact, outputs_match
 from tests.fixtures import litert_schema as litert
+from tests.fixtures.intact import assert_intact, outputs_match
 
 
 def _is_precompiled(data):

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import tflite_tac
-from tests.reports import models
+from tests.report import models
 
 
 @pytest.fixture(scope="module")

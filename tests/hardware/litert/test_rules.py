@@ -8,9 +8,9 @@ import pytest
 
 from scripts import supported_ops
 from tests.fixtures.models import cpu_versions
-from tests.gpu import cases
-from tests.gpu.differential import Outcome, forecast, observe
-from tests.gpu.sketch import STRIDE_1, one, several
+from tests.hardware.litert import cases
+from tests.hardware.litert.differential import Outcome, forecast, observe
+from tests.hardware.litert.sketch import STRIDE_1, one, several
 from tflite_tac.graph import NO_OPTIONS, Model, Padding, Quantization, Tensor
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.hardware.litert.classic import CLASSIC

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.gpu.cases.draw import FLOAT, QUANTIZED, SCALE, SOME_RANK, Unfit, maker
-from tests.gpu.cases.elementwise import unit_range
+from tests.hardware.litert.cases.draw import FLOAT, QUANTIZED, SCALE, SOME_RANK, Unfit, maker
+from tests.hardware.litert.cases.elementwise import unit_range
 from tflite_tac.graph import Padding, Quantization
 
 _WEIGHT_SCALE = 1 / 256

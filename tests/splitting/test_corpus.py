@@ -6,7 +6,7 @@ import pytest
 
 import tflite_tac
 from tests import corpus
-from tests.split.chaining import chain_error, devices, split_into
+from tests.splitting.chaining import chain_error, devices, split_into
 from tflite_tac.runtime import RuntimeFailure
 from tflite_tac.serde.reader import read_model
 

@@ -6,7 +6,7 @@ import pytest
 import tflite_tac
 from tests import corpus
 from tests.cli import tac
-from tests.reports import models
+from tests.report import models
 from tflite_tac.graph import Model, Subgraph
 from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
 from tflite_tac.report.report import FORMATS

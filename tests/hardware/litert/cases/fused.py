@@ -5,7 +5,7 @@ import struct
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tests.gpu.cases.draw import FLOAT, Unfit, maker
+from tests.hardware.litert.cases.draw import FLOAT, Unfit, maker
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.ops import CUSTOM_NORMS, ROTARY_EMBEDDINGS, group
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.gpu.cases.draw import ANY_TYPE, FLOAT, SOME_RANK, Unfit, maker
+from tests.hardware.litert.cases.draw import ANY_TYPE, FLOAT, SOME_RANK, Unfit, maker
 from tflite_tac.graph import SparseDimension, Sparsity, Tensor
 from tflite_tac.graph.builder import GraphBuilder
 

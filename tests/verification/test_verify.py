@@ -9,7 +9,7 @@ import pytest
 import tflite_tac
 from tests.cli import tac
 from tests.fixtures.models import chain, dense, saved
-from tests.split.graphs import accumulating
+from tests.splitting.graphs import accumulating
 from tflite_tac.graph import Metadata, Model, Quantization
 from tflite_tac.graph.builder import GraphBuilder, signature_of
 from tflite_tac.planning import annotate

@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 
-from tests.gpu.cases import Case
-from tests.gpu.cases.draw import Draw
+from tests.hardware.litert.cases import Case
+from tests.hardware.litert.cases.draw import Draw
 from tflite_tac.graph import Tensor
 
 _TYPES = {

@@ -9,8 +9,8 @@ import pytest
 import tflite_tac
 from tests.cli import tac
 from tests.fixtures.models import chain
-from tests.split import graphs
-from tests.split.chaining import split_into
+from tests.splitting import graphs
+from tests.splitting.chaining import split_into
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.runtime import Runtime
 from tflite_tac.serde.new_model import model_bytes

@@ -4,7 +4,7 @@ import pytest
 
 from tests import corpus
 from tests.fixtures.models import chain
-from tests.gpu import cases
+from tests.hardware.litert import cases
 from tflite_tac.analysis.repeats import first_alike
 from tflite_tac.graph import Model, Subgraph
 from tflite_tac.graph.builder import GraphBuilder

@@ -4,7 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.gpu.cases.draw import ANY_TYPE, FLOAT, NUMBERS, QUANTIZED, SCALE, SOME_RANK, Unfit, maker
+from tests.hardware.litert.cases.draw import (
+    ANY_TYPE,
+    FLOAT,
+    NUMBERS,
+    QUANTIZED,
+    SCALE,
+    SOME_RANK,
+    Unfit,
+    maker,
+)
 from tflite_tac.graph import Quantization
 from tflite_tac.graph.ops import COMPARISONS, RELUS, group
 

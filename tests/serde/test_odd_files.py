@@ -13,8 +13,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import tflite_tac
-from tests.annotate.intact import assert_extras_survive, assert_intact, outputs_match
 from tests.fixtures import litert_schema as litert
+from tests.fixtures.intact import assert_extras_survive, assert_intact, outputs_match
 from tests.fixtures.models import branching, dense, saved
 from tflite_tac.files import write_file
 from tflite_tac.graph import Metadata, Tensor

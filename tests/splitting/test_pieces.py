@@ -12,8 +12,8 @@ import pytest
 import tflite_tac
 from tests.cli import tac
 from tests.fixtures.models import chain, dense, saved
-from tests.split import graphs
-from tests.split.chaining import chain_error, devices, manifest_of, op_types, split_into
+from tests.splitting import graphs
+from tests.splitting.chaining import chain_error, devices, manifest_of, op_types, split_into
 from tflite_tac.graph import Model, Op
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.gpu.cases.draw import ANY_TYPE, FLOAT, NUMBERS, SOME_RANK, Unfit, maker
+from tests.hardware.litert.cases.draw import ANY_TYPE, FLOAT, NUMBERS, SOME_RANK, Unfit, maker
 
 
 @maker("RESHAPE", ANY_TYPE, weight=6)

@@ -4,8 +4,8 @@ import random
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tests.gpu.cases import elementwise, fused, layers, layout, refused  # noqa: F401
-from tests.gpu.cases.draw import MAKERS, Draw, Unfit
+from tests.hardware.litert.cases import elementwise, fused, layers, layout, refused  # noqa: F401
+from tests.hardware.litert.cases.draw import MAKERS, Draw, Unfit
 from tflite_tac.graph import Model
 
 OPS = sorted(MAKERS)

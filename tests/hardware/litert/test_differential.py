@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.gpu import cases
-from tests.gpu.differential import forecast, observe
+from tests.hardware.litert import cases
+from tests.hardware.litert.differential import forecast, observe
 from tflite_tac.graph.ops import LLM_KERNELS
 from tflite_tac.hardware.litert.classic import CLASSIC
 from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT

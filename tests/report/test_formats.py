@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 import tflite_tac
 from tests import corpus
 from tests.cli import tac
-from tests.reports import models
+from tests.report import models
 from tflite_tac.gate.formats import FORMATS as CHECK_FORMATS
 from tflite_tac.graph import Model
 from tflite_tac.report.markdown import escaped
