@@ -9,7 +9,7 @@ import argparse
 import sys
 from collections import Counter
 
-from tests.hardware.litert import cases
+from tests.graphs import sweep
 from tests.hardware.litert.differential import forecast, observe
 from tflite_tac.runtime import Runtime
 
@@ -19,7 +19,7 @@ REQUIRED_AGREEMENT = 0.99
 def compare(names: list[str], cpu: Runtime, gpu: Runtime) -> Counter[str]:
     counts: Counter[str] = Counter()
     for name in names:
-        case = cases.by_name(name)
+        case = sweep.by_name(name)
         if (observed := observe(case, cpu, gpu)) is None:
             counts["invalid"] += 1
             continue
@@ -50,7 +50,7 @@ def main() -> int:
     names = (
         [options.case]
         if options.case
-        else cases.names(options.seed, options.each_op, options.graphs)
+        else sweep.names(options.seed, options.each_op, options.graphs)
     )
     with Runtime() as cpu, Runtime() as gpu:
         if gpu.adapter() is None:

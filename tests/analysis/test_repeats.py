@@ -4,7 +4,7 @@ import pytest
 
 from tests import corpus
 from tests.fixtures.models import chain
-from tests.hardware.litert import cases
+from tests.graphs import sweep
 from tflite_tac.analysis.repeats import first_alike
 from tflite_tac.graph import Model, Subgraph
 from tflite_tac.graph.builder import GraphBuilder
@@ -47,7 +47,7 @@ def test_ops_that_differ_only_in_weights_or_readers():
 
 @pytest.mark.parametrize("seed", range(2))
 def test_many_random_graphs_side_by_side(seed):
-    models = [cases.small_graph(f"{seed}-{n}").model for n in range(300)]
+    models = [sweep.small_graph(f"{seed}-{n}").model for n in range(300)]
     parts = [model.subgraphs[0] for model in models if len(model.subgraphs) == 1]
     joined = Subgraph(
         "", *(sum((getattr(p, f) for p in parts), ()) for f in ("inputs", "outputs", "ops"))

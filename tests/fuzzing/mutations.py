@@ -13,8 +13,10 @@ import numpy as np
 
 import tflite_tac
 from tests.fixtures import models
-from tests.hardware.litert import cases
-from tests.rewrites import drawn_ops, test_long_integers, test_static_shapes, test_ways_out
+from tests.graphs import any_rank, sweep
+from tests.rewrites.cases import declared
+from tests.rewrites.passes import test_static_shapes
+from tests.rewrites.rules.tensors import test_casts
 from tests.serde.test_odd_files import CASES
 from tflite_tac.graph import NO_OPTIONS, Quantization
 from tflite_tac.graph.builtin import OP_CODES, options_for
@@ -40,16 +42,16 @@ def seed_files(variants):
     files.append(tflite_tac.annotate(model_bytes(models.dense()), rewrite=True).to_bytes())
     built = [
         models.running_example(),
-        test_long_integers.token_model(),
+        test_casts.token_model(),
         test_static_shapes.computed_reshape(),
         test_static_shapes.loop(grows=False),
     ]
     for seed in range(variants):
         rng = np.random.default_rng(seed)
-        built += [cases.single_op(op, seed).model for op in cases.OPS]
-        built += [cases.small_graph(20 * seed + n).model for n in range(20)]
-        built += [drawn_ops.drawn_model(op, 1, seed) for op in drawn_ops.MAKERS]
-        built += [test_ways_out.drawn(name, rng)[0] for name in test_ways_out.CASES]
+        built += [sweep.single_op(op, seed).model for op in sweep.OPS]
+        built += [sweep.small_graph(20 * seed + n).model for n in range(20)]
+        built += [any_rank.independent_ops(op, 1, seed) for op in any_rank.MAKERS]
+        built += [case.drawn(rng)[0] for each in declared()[0].values() for case in each]
     return files + list(map(model_bytes, built))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.hardware.litert.sketch import STRIDE_1, one, several
+from tests.graphs import STRIDE_1, one, several
 from tflite_tac.graph import Padding, Quantization, SparseDimension, Sparsity, Tensor
 
 NONE, ONCE = [0, 0], [1, 1]
@@ -16,87 +16,87 @@ STRIDE_2 = {"stride_h": 2, "stride_w": 2}
 
 
 def scaled_convolution(keep):
-    def build(s):
-        features = s("CONV_2D", ["f 1x3x3x4", "cf 4x3x3x4", "cf 4"], **STRIDE_1)
-        return [s("MUL", [features, "cf 4"]), *keep(s, features)]
+    def build(g):
+        features = g("CONV_2D", ["f 1x3x3x4", "cf 4x3x3x4", "cf 4"], **STRIDE_1)
+        return [g("MUL", [features, "cf 4"]), *keep(g, features)]
 
     return several(build)
 
 
 def pooled_sum(keep):
-    def build(s):
-        features = s("ADD", ["f 1x3x3x4", "f 1x3x3x4"])
-        return [s("MEAN", [features, [1, 2]], "1x4"), *keep(s, features)]
+    def build(g):
+        features = g("ADD", ["f 1x3x3x4", "f 1x3x3x4"])
+        return [g("MEAN", [features, [1, 2]], "1x4"), *keep(g, features)]
 
     return several(build)
 
 
 def mish(offset):
-    def build(s):
-        x = s.tensor("f 2x4")
-        softplus = s("LOG", [s("ADD", [s("EXP", [x]), s.draw.graph.constant(offset)])])
-        return [s("MUL", [x, s("TANH", [softplus])]), softplus]
+    def build(g):
+        x = g.operand("f 2x4")
+        softplus = g("LOG", [g("ADD", [g("EXP", [x]), g.constant(offset)])])
+        return [g("MUL", [x, g("TANH", [softplus])]), softplus]
 
     return several(build)
 
 
 def normalized(axis, reduced):
-    def build(s):
-        x = s.tensor("f 1x3x8")
-        centred = s("SUB", [x, s("MEAN", [x, [axis]], reduced, keep_dims=True)])
-        variance = s("MEAN", [s("MUL", [centred, centred]), [axis]], reduced, keep_dims=True)
-        scale = s("RSQRT", [s("ADD", [variance, s.draw.graph.constant(1e-5)])])
-        return [s("MUL", [centred, scale]), variance]
+    def build(g):
+        x = g.operand("f 1x3x8")
+        centred = g("SUB", [x, g("MEAN", [x, [axis]], reduced, keep_dims=True)])
+        variance = g("MEAN", [g("MUL", [centred, centred]), [axis]], reduced, keep_dims=True)
+        scale = g("RSQRT", [g("ADD", [variance, g.constant(1e-5)])])
+        return [g("MUL", [centred, scale]), variance]
 
     return several(build)
 
 
 def padded_pool(before):
-    def build(s):
-        padded = s("PAD", [s(before, ["f 1x3x3x4"]), [NONE, ONCE, ONCE, NONE]], "1x5x5x4")
-        return [s("MAX_POOL_2D", [padded], "1x4x4x4", **POOL)]
+    def build(g):
+        padded = g("PAD", [g(before, ["f 1x3x3x4"]), [NONE, ONCE, ONCE, NONE]], "1x5x5x4")
+        return [g("MAX_POOL_2D", [padded], "1x4x4x4", **POOL)]
 
     return several(build)
 
 
 def padded_with_infinity(reader, shape, **options):
-    def build(s):
-        operands = ["f 1x3x3x4", [NONE, ONCE, ONCE, NONE], s.draw.graph.constant(-np.inf)]
-        return [s(reader, [s("PADV2", operands, "1x5x5x4")], shape, **options)]
+    def build(g):
+        operands = ["f 1x3x3x4", [NONE, ONCE, ONCE, NONE], g.constant(-np.inf)]
+        return [g(reader, [g("PADV2", operands, "1x5x5x4")], shape, **options)]
 
     return several(build)
 
 
 def best_class(classes, *layers):
-    def build(s):
-        scores = s.draw.input((8, classes), "FLOAT32", s.draw.numbers.normal(-9, 2, (8, classes)))
+    def build(g):
+        scores = g.fed(g.rng.normal(-9, 2, (8, classes)), "FLOAT32")
         for layer in layers:
-            scores = s(layer, [scores], **{"beta": 1.0} if layer == "SOFTMAX" else {})
-        return [s("ARG_MAX", [scores, 1], "8", "i", output_type=2)]
+            scores = g(layer, [scores], **{"beta": 1.0} if layer == "SOFTMAX" else {})
+        return [g("ARG_MAX", [scores, 1], "8", "i", output_type=2)]
 
     return several(build)
 
 
 def spectrum(bins, floor=None):
-    def build(s):
-        power = s("ABS", [f"f 2x{bins}"])
+    def build(g):
+        power = g("ABS", [f"f 2x{bins}"])
         if floor:
-            power = s("MAXIMUM", [power, s.draw.graph.constant(floor)])
-        return [s("FULLY_CONNECTED", [s("LOG", [power]), f"cf 4x{bins}"], "2x4")]
+            power = g("MAXIMUM", [power, g.constant(floor)])
+        return [g("FULLY_CONNECTED", [g("LOG", [power]), f"cf 4x{bins}"], "2x4")]
 
     return several(build)
 
 
 def normalized_image(op):
-    def build(s):
-        image = s("SUB", [s(op, ["f 1x3x3x3", "cf 3"]), "cf 3"])
-        return [s("CONV_2D", [image, "cf 4x3x3x3", "cf 4"], "1x3x3x4", **STRIDE_1)]
+    def build(g):
+        image = g("SUB", [g(op, ["f 1x3x3x3", "cf 3"]), "cf 3"])
+        return [g("CONV_2D", [image, "cf 4x3x3x3", "cf 4"], "1x3x3x4", **STRIDE_1)]
 
     return several(build)
 
 
 def copied_output(op, *operands):
-    return several(lambda s: [x := s("SIN", ["f 2x4"]), s(op, [x, *operands])])
+    return several(lambda g: [x := g("SIN", ["f 2x4"]), g(op, [x, *operands])])
 
 
 def sparse_row(dtype):
@@ -108,89 +108,93 @@ def sparse_row(dtype):
 
 def sparse_layer(read):
     weights = sparse_row("FLOAT32")
-    return several(lambda s: [s("FULLY_CONNECTED", ["f 2x4", read(s, weights)], "2x1", version=8)])
+    return several(lambda g: [g("FULLY_CONNECTED", ["f 2x4", read(g, weights)], "2x1", version=8)])
 
 
 def sparse_weights(dtype):
-    def build(s):
-        dense = s("DENSIFY", [sparse_row(dtype)])
+    def build(g):
+        dense = g("DENSIFY", [sparse_row(dtype)])
         if dtype == "FLOAT16":
-            dense = s("DEQUANTIZE", [dense], dtype="f", version=3)
-        return [s("ADD", ["f 1x4", dense])]
+            dense = g("DEQUANTIZE", [dense], dtype="f", version=3)
+        return [g("ADD", ["f 1x4", dense])]
 
     return several(build)
 
 
 def power(exponent, before="SIN"):
-    return several(lambda s: [s("POW", [s(before, ["f 2x4"]), s.draw.graph.constant(exponent)])])
+    return several(lambda g: [g("POW", [g(before, ["f 2x4"]), g.constant(exponent)])])
 
 
 def minus(values):
-    return several(lambda s: [s("SUB", ["f 1x3x3x4", s.draw.graph.constant(values)], "2x3x3x4")])
+    return several(lambda g: [g("SUB", ["f 1x3x3x4", g.constant(values)], "2x3x3x4")])
 
 
 def lookup(table, shape="3x4", scales=0):
-    def build(s):
-        rows = s.tensor(table)
+    def build(g):
+        rows = g.operand(table)
         if scales:
             rows = replace(rows, quantization=Quantization((0.5,) * scales, (0,) * scales))
-        return [s("EMBEDDING_LOOKUP", [s.fed([2, 0, 1]), rows], shape, "f")]
+        return [g("EMBEDDING_LOOKUP", [g.fed([2, 0, 1]), rows], shape, "f")]
 
     return several(build)
 
 
 def one_hot(indices, shape, on="cf"):
-    return several(lambda s: [s("ONE_HOT", [s.fed(indices), 4, on, "cf"], shape, axis=-1)])
+    return several(lambda g: [g("ONE_HOT", [g.fed(indices), 4, on, "cf"], shape, axis=-1)])
 
 
 def update(shape, start):
-    return several(lambda s: [s("DYNAMIC_UPDATE_SLICE", ["f 4x5", f"f {shape}", s.fed(start)])])
+    return several(lambda g: [g("DYNAMIC_UPDATE_SLICE", ["f 4x5", f"f {shape}", g.fed(start)])])
 
 
 def top_k(size):
-    def build(s):
-        x = s.tensor(f"f 2x{size}")
-        outputs = [s.draw.like(x, (2, 2)), s.draw.like(x, (2, 2), "INT32")]
-        return s.draw.add("TOPK_V2", [x, s.tensor(2)], outputs, version=1)
+    def build(g):
+        x = g.operand(f"f 2x{size}")
+        outputs = [g.like(x, (2, 2)), g.tensor((2, 2), "INT32")]
+        return g.writing("TOPK_V2", [x, g.operand(2)], outputs, version=1)
 
     return several(build)
 
 
 def lstm(cells):
-    def build(s):
+    def build(g):
         operands = ["f 1x4", f"f 1x{cells}", f"cf {4 * cells}x{4 + cells}", f"cf {4 * cells}"]
-        inputs = [s.tensor(operand) for operand in (*operands, f"f 1x{cells}")]
-        outputs = [s.draw.like(inputs[0], (1, n)) for n in (cells, cells, 4 + cells, 4 * cells)]
+        inputs = [g.operand(operand) for operand in (*operands, f"f 1x{cells}")]
+        outputs = [g.like(inputs[0], (1, n)) for n in (cells, cells, 4 + cells, 4 * cells)]
         options = {"kernel_type": 1, "fused_activation_function": 4, "version": 2}
-        return s.draw.add("LSTM", inputs, outputs, **options)[:1]
+        return g.writing("LSTM", inputs, outputs, **options)[:1]
 
     return several(build)
 
 
+def selected(condition):
+    return several(lambda g: [g("SELECT_V2", [g.fed(condition, "BOOL"), "f 5x6", "f 5x6"])])
+
+
 def gram_matrix(copy):
-    return several(lambda s: [s("BATCH_MATMUL", [x := s.tensor("f 1x4x4"), copy(s, x)])])
+    return several(lambda g: [g("BATCH_MATMUL", [x := g.operand("f 1x4x4"), copy(g, x)])])
 
 
 def dequantized(shape):
     return several(
-        lambda s: [s("ADD", [f"f {shape}", s("DEQUANTIZE", [f"cq {shape}"], dtype="f")])]
+        lambda g: [g("ADD", [f"f {shape}", g("DEQUANTIZE", [f"cq {shape}"], dtype="f")])]
     )
 
 
 def pointwise(weights, shape, strides):
-    def build(s):
-        kernel = s.tensor(weights)
+    def build(g):
+        kernel = g.operand(weights)
         if kernel.quantization:
             kernel = replace(kernel, quantization=Quantization((0.02,), (0,)))
-        return [s("CONV_2D", ["f 1x4x4x4", kernel, "cf 4"], shape, **strides)]
+        return [g("CONV_2D", ["f 1x4x4x4", kernel, "cf 4"], shape, **strides)]
 
     return several(build)
 
 
 def matrix_product(shape, **options):
-    def build(s):
-        weights = replace(s.tensor("cq 3x4"), quantization=Quantization((0.02,), (0,)))
-        return [s("FULLY_CONNECTED", ["f 2x5x4", weights], shape, **options)]
+    def build(g):
+        weights = replace(g.operand("cq 3x4"), quantization=Quantization((0.02,), (0,)))
+        return [g("FULLY_CONNECTED", ["f 2x5x4", weights], shape, **options)]
 
     return several(build)
 
@@ -216,7 +220,7 @@ EXAMPLES = {
     "arg-max-channels, of many": (best_class(257, "SOFTMAX"), best_class(255, "SOFTMAX")),
     "bitcast-resize": (
         several(
-            lambda s: s.draw.add("BITCAST", [s.tensor("i 2x4")], [Tensor("y", "INT16", (2, 4, 2))])
+            lambda g: g.writing("BITCAST", [g.operand("i 2x4")], [Tensor("y", "INT16", (2, 4, 2))])
         ),
         one("BITCAST", ["f 2x4"], dtype="i"),
     ),
@@ -267,10 +271,7 @@ EXAMPLES = {
     ),
     "integer-constant-first": (one("SUB", ["ci 2x4", "i 2x4"]), one("ADD", ["ci 2x4", "i 2x4"])),
     "large-integer-scalar": (one("ADD", ["i 2x4", 2**24 + 1]), one("ADD", ["i 2x4", 2**24 + 2])),
-    "low-rank-condition": (
-        one("SELECT_V2", ["b 6", "f 5x6", "f 5x6"]),
-        one("SELECT_V2", ["b 1x6", "f 5x6", "f 5x6"]),
-    ),
+    "low-rank-condition": (selected([1, 0] * 3), selected([[1, 0] * 3])),
     "low-rank-input": (
         one("SUB", ["f 5x6", "cf 1x5x6"], "1x5x6"),
         one("SUB", ["f 1x6", "cf 1x5x6"], "1x5x6"),
@@ -278,16 +279,16 @@ EXAMPLES = {
     "low-rank-integer-constant": (one("ADD", ["i 5x6", "ci 6"]), one("ADD", ["i 5x6", "ci 1x6"])),
     "lstm-cells": (lstm(3), lstm(4)),
     "merged-output": (
-        scaled_convolution(lambda s, features: [features]),
-        scaled_convolution(lambda s, features: [features, s("COS", [features])]),
+        scaled_convolution(lambda g, features: [features]),
+        scaled_convolution(lambda g, features: [features, g("COS", [features])]),
     ),
     "merged-output, before a reduction": (
-        pooled_sum(lambda s, features: [features]),
-        pooled_sum(lambda s, features: [features, s("COS", [features])]),
+        pooled_sum(lambda g, features: [features]),
+        pooled_sum(lambda g, features: [features, g("COS", [features])]),
     ),
     "merged-output, for the CPU": (
-        pooled_sum(lambda s, features: [s("SQUEEZE", [features], "3x3x4")]),
-        pooled_sum(lambda s, features: []),
+        pooled_sum(lambda g, features: [g("SQUEEZE", [features], "3x3x4")]),
+        pooled_sum(lambda g, features: []),
     ),
     "merged-output, in mish": (mish(1), mish(2)),
     "merged-output, in a normalization": (normalized(2, "1x3x1"), normalized(1, "1x1x8")),
@@ -326,8 +327,8 @@ EXAMPLES = {
         pointwise("cq 4x3x3x4", "1x2x2x4", STRIDE_2),
     ),
     "repeated-input": (
-        gram_matrix(lambda s, x: x),
-        gram_matrix(lambda s, x: s("RESHAPE", [x, [1, 4, 4]])),
+        gram_matrix(lambda g, x: x),
+        gram_matrix(lambda g, x: g("RESHAPE", [x, [1, 4, 4]])),
     ),
     "reverse-channels": (one("REVERSE_V2", ["f 2x6", [1]]), one("REVERSE_V2", ["f 2x8", [1]])),
     "runtime-bias": (
@@ -341,7 +342,7 @@ EXAMPLES = {
     ),
     "softmax-rank-1": (one("SOFTMAX", ["f 8"], beta=1.0), one("SOFTMAX", ["f 1x8"], beta=1.0)),
     "sparse-float16-weights": (sparse_weights("FLOAT16"), sparse_weights("FLOAT32")),
-    "sparse-weights": (sparse_layer(lambda s, w: w), sparse_layer(lambda s, w: s("DENSIFY", [w]))),
+    "sparse-weights": (sparse_layer(lambda g, w: w), sparse_layer(lambda g, w: g("DENSIFY", [w]))),
     "top-k-size": (top_k(6), top_k(8)),
     "transpose-conv-activation": (transpose_conv(1), transpose_conv(0)),
     "transpose-conv-padding": (doubling(5), doubling(4)),

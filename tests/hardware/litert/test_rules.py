@@ -8,9 +8,8 @@ import pytest
 
 from scripts import supported_ops
 from tests.fixtures.models import cpu_versions
-from tests.hardware.litert import cases
+from tests.graphs import STRIDE_1, one, several, sweep
 from tests.hardware.litert.differential import Outcome, forecast, observe
-from tests.hardware.litert.sketch import STRIDE_1, one, several
 from tflite_tac.graph import NO_OPTIONS, Model, Padding, Quantization, Tensor
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.hardware.litert.classic import CLASSIC
@@ -56,8 +55,8 @@ def test_a_float16_weight_counts_as_a_constant():
 
 def test_an_integer_operand_is_refused_for_being_computed_and_not_for_its_type():
     case = several(
-        lambda s: [
-            s("TRANSPOSE_CONV", [s.fed([1, 3, 3, 4]), "cf 4x3x3x4", "f 1x3x3x4"], **STRIDE_1)
+        lambda g: [
+            g("TRANSPOSE_CONV", [g.fed([1, 3, 3, 4]), "cf 4x3x3x4", "f 1x3x3x4"], **STRIDE_1)
         ]
     )
     assert last_verdict(LITERT, case).refusals == ("output_shape is computed at run time",)
@@ -107,7 +106,7 @@ def test_the_classic_delegate_fails_late(case, kind):
 
 
 def test_a_plan_must_keep_what_follows_a_dynamic_tensor_off_the_gpu():
-    case = several(lambda s: [s("COS", [s("RESHAPE", [s("SIN", ["f 4"]), s.fed([4])])])])
+    case = several(lambda g: [g("COS", [g("RESHAPE", [g("SIN", ["f 4"]), g.fed([4])])])])
     (problem,) = problems(LITERT, case.model)
     assert (problem.hazard.kind, problem.ops, problem.barred_ops) == (
         "dynamic-tensor",
@@ -118,7 +117,7 @@ def test_a_plan_must_keep_what_follows_a_dynamic_tensor_off_the_gpu():
 
 def test_only_compiled_model_refuses_variable_tensors():
     model = several(
-        lambda s: [s("ABS", [Tensor("state", "FLOAT32", (4,), is_variable=True)])]
+        lambda g: [g("ABS", [Tensor("state", "FLOAT32", (4,), is_variable=True)])]
     ).model
     assert [problem.hazard.kind for problem in problems(LITERT, model)] == ["variable-tensor"]
     assert problems(CLASSIC, model) == problems(CPU, model) == []
@@ -130,7 +129,7 @@ def test_a_variable_tensor_with_no_name_is_named_by_its_shape():
 
 
 def added_to(constant):
-    return several(lambda s: [s("ADD", ["q 1x4", replace(s.tensor("cq 4"), **constant)])])
+    return several(lambda g: [g("ADD", ["q 1x4", replace(g.operand("cq 4"), **constant)])])
 
 
 @pytest.mark.parametrize(
@@ -152,7 +151,7 @@ def test_what_stops_the_cpu_loading_a_model(case, kind, runtime):
 
 @pytest.mark.parametrize(("code", "kind"), [("FlexErf", "flex-op"), ("Mine", "custom-op")])
 def test_a_custom_op_leaves_loading_to_the_app(code, kind):
-    case = several(lambda s: s.draw.custom(code, [x := s.tensor("f 4")], [s.draw.like(x)], b"1"))
+    case = several(lambda g: g.custom(code, [x := g.operand("f 4")], [g.like(x)], b"1"))
     assert [(p.hazard.kind, p.certain) for p in problems(CPU, case.model)] == [(kind, False)]
 
 
@@ -167,11 +166,9 @@ def test_the_cpu_has_kernels_up_to_the_listed_versions(runtime):
 
 
 def resizable(op, *operands, shape=(-1, 4)):
-    def build(s):
-        x = s.draw.input((1, 4), "FLOAT32")
-        x = s.draw.graph.inputs[0] = replace(x, shape_signature=(-1, 4))
-        inputs = [x, *map(s.tensor, operands)]
-        return s.draw.add(op, inputs, [s.draw.graph.tensor(shape)], version=1)
+    def build(g):
+        inputs = [g.data((-1, 4)), *map(g.operand, operands)]
+        return g.writing(op, inputs, [g.tensor(shape)], version=1)
 
     return several(build)
 
@@ -213,9 +210,9 @@ def test_a_window_must_fit_the_stored_size(runtime):
 @pytest.mark.accelerator
 @pytest.mark.parametrize("copied", [False, True])
 def test_an_input_that_is_also_an_output_is_lost(copied, runtime):
-    def build(s):
-        x = s.tensor("f 1x4")
-        return [s("RESHAPE", [x, [1, 4]]) if copied else x, s("SIN", [x])]
+    def build(g):
+        x = g.operand("f 1x4")
+        return [g("RESHAPE", [x, [1, 4]]) if copied else x, g("SIN", [x])]
 
     case = several(build)
     assert forecast(case.model).wrong == observe(case, runtime, runtime).wrong == (not copied)
@@ -242,8 +239,8 @@ def damaged(op, rng):
 
 def test_malformed_ops_get_a_verdict():
     rng, refused = random.Random(0), 0
-    for name in cases.names("malformed", each_op=12, graphs=400):
-        main, *others = cases.by_name(name).model.subgraphs
+    for name in sweep.names("malformed", each_op=12, graphs=400):
+        main, *others = sweep.by_name(name).model.subgraphs
         ops = [damaged(op, rng) if rng.random() < 0.7 else op for op in main.ops]
         main = replace(main, ops=tuple(ops))
         for support in (LITERT, CLASSIC, CPU):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.hardware.litert.sketch import one
+from tests.graphs import one
 from tflite_tac.errors import UsageError
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.runtime import Runtime, RuntimeFailure

@@ -1,0 +1,50 @@
+"""Which changes are kept."""
+
+import pytest
+
+from tests.fixtures.models import chain
+from tests.graphs.parts import (
+    stuck_behind,
+)
+from tests.rewrites.cases import (
+    declared,
+)
+from tests.rewrites.harness import (
+    rewritten,
+    seeded,
+)
+from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.hardware.target import resolve_target
+from tflite_tac.placement.forecast import forecast_model
+from tflite_tac.rewrites.passes.legalize import subgraph_passes
+from tflite_tac.rewrites.selection import select_rules
+
+
+def test_changes_that_only_pay_together_are_kept(runtime):
+    result = rewritten(chain("ggggggcgcggg", 8), rewrite=True)
+    effect = result.report.rewrite_effect
+
+    assert (effect.before.cpu_ops, effect.after.cpu_ops) == (6, 0)
+    assert sorted(op for step in result.report.rewrites for op in step.ops) == [6, 8]
+    result.verify(runtime)
+
+
+def test_a_change_that_gains_nothing_is_dropped():
+    g = GraphBuilder()
+    x = g.op("TANH", [g.op("ADD_N", [g.op("TANH", [g.input([1, 8])])] * 3)])
+    result = rewritten(g.model(stuck_behind(g, x)), rewrite=True)
+
+    assert [step.ops for step in result.report.rewrites] == [[1]]
+    assert result.op_types[-2:] == ["CUSTOM", "ADD_N"]
+
+
+@pytest.mark.parametrize("case", declared()[0]["dilate-convolution"])
+def test_a_trial_sees_the_ops_that_it_spares(case):
+    """The rule looks back through a convolution that needs no mending itself."""
+    target = resolve_target("litert", "gpu")
+    for rng in seeded(4):
+        stock = forecast_model(case.drawn(rng)[0], target)
+        (each,) = subgraph_passes(stock, select_rules(target, (), (), allow_lossy=False))
+        first = each.run()
+        trial = each.run(set(range(len(each.subgraph.ops))) - first.applied.keys())
+        assert [op.type for op in trial.subgraph.ops] == [op.type for op in first.subgraph.ops]
