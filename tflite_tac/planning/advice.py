@@ -8,7 +8,7 @@ from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
 from tflite_tac.report.report import Report
 from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.options import RewriteOptions
-from tflite_tac.rewrites.passes.static_shapes import fixed_placeholders
+from tflite_tac.rewrites.passes.static_shapes import fixed_placeholders, may_be_resized
 from tflite_tac.rewrites.pipeline import rewrite
 
 
@@ -57,18 +57,13 @@ def _further_steps(best: Candidate, used: RewriteOptions) -> Iterator[tuple[str,
         if getattr(used, name) or not any(best.faults):
             continue
         trial = replace(options, **{name: True})  # type: ignore[arg-type]
-        if name == "static_shapes" and not _has_resizable(best):
+        if name == "static_shapes" and not may_be_resized(best.forecast.model):
             continue
         found = rewrite(best, trial)
         if found.faults < best.faults:
             best, options = found, trial
             flags = [flag_of(key) for key, on in vars(trial).items() if on is True]
             yield " ".join(flags), best
-
-
-def _has_resizable(candidate: Candidate) -> bool:
-    subgraphs = candidate.forecast.model.subgraphs
-    return any(tensor.is_resizable for subgraph in subgraphs for tensor in subgraph.tensors)
 
 
 def _change(before: Candidate, after: Candidate) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tflite_tac.analysis.liveness import misordered
 from tflite_tac.analysis.propagation import contradicted
+from tflite_tac.analysis.resizing import unmarked_entries
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.facts import is_pure
 from tflite_tac.graph.ops import REDUCTIONS, RESIZES
@@ -29,6 +30,8 @@ class Constraints:
 def constraints(model: Model) -> list[Constraints]:
     """For each subgraph."""
     misdeclared = contradicted(model)
+    for index in model.reachable(unmarked_entries(model)):
+        misdeclared.update(model.subgraphs[index].inputs)
     return [_constraints(model, index, misdeclared) for index in range(len(model.subgraphs))]
 
 
@@ -58,8 +61,8 @@ def _constraints(model: Model, index: int, misdeclared: set[Tensor]) -> Constrai
 def _with_doubtful_shapes(subgraph: Subgraph, misdeclared: set[Tensor]) -> set[int]:
     """Ops whose stored shapes may not be the real ones, and all that come after them.
 
-    Some writers mark only a model's inputs as resizable, or leave inner shapes for the runtime
-    to work out. A rule would freeze such a shape into a constant.
+    Some writers mark nothing as resizable, or only a model's inputs, or leave inner shapes for
+    the runtime to work out. A rule would freeze such a shape into a constant.
     """
     doubtful: set[Tensor] = set()
     found = set()

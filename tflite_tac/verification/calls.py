@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tflite_tac.analysis.resizing import unmarked_entries
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.model import EntryPoint, entry_points
@@ -21,6 +22,13 @@ _STREAMING_STEPS, _LARGE_MODEL_STEPS = 64, 12
 _LARGE_MODEL_VALUES = 10**7
 # Added to each resizable dimension. Strides and windows may need one of the larger.
 _GROWTHS = (2, 15, 63)
+# Where the file marks nothing, the stored size is a real one, and this keeps it fit for strides.
+_UNMARKED_GROWTH = 32
+# Which axes may then be resizable: those of an image or a sequence, in either layout, or the batch.
+_UNMARKED_AXES = (slice(1, -1), slice(2, None), slice(1, None), slice(0, 1))
+
+_Size = tuple[Mapping[str, Tensor], int]
+"""Inputs to make up, and what to add to each of their resizable dimensions."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ def choose_calls(
     Raises RuntimeFailure if a signature runs on none of the inputs that are tried.
     """
     sequence, rng = CallSequence(), np.random.default_rng(seed)
-    steps = _steps(model)
+    steps, unmarked = _steps(model), unmarked_entries(model)
     turns: list[tuple[int, Call]] = []
     with _Prober(model, load, rng) as prober:
         for key, entry in entry_points(model).items():
@@ -83,14 +91,35 @@ def choose_calls(
             repeats = len(own) == 1 and (made_up or steps > _SAMPLES)
             count = steps if repeats else len(own)
             fixed = [own[step % len(own)] for step in range(count)]
-            grows = key not in given and any(t.is_resizable for t in made_up.values())
-            sizes = prober.sizes(entry, made_up, fixed, _GROWTHS if grows and resize else ())
-            if grows and resize and len(sizes) < 2:
+            is_unmarked = entry.subgraph in unmarked
+            others = _other_sizes(made_up, is_unmarked) if resize and key not in given else []
+            sizes = prober.sizes(entry, fixed, [(made_up, 0), *others])
+            if others and len(sizes) < 2:
                 sequence.notes.append(f"The original runs at only one of the sizes{of} tried.")
             for order, calls in enumerate(sizes):
                 turns += [(order * count + step, call) for step, call in enumerate(calls)]
     sequence.calls = [call for _, call in sorted(turns, key=lambda turn: turn[0])]
     return sequence
+
+
+def _other_sizes(inputs: Mapping[str, Tensor], is_unmarked: bool) -> list[_Size]:
+    if not is_unmarked:
+        is_resizable = any(tensor.is_resizable for tensor in inputs.values())
+        return [(inputs, growth) for growth in _GROWTHS if is_resizable]
+    sizes: dict[object, _Size] = {}
+    for axes in _UNMARKED_AXES:
+        marked = {name: _marked(tensor, axes) for name, tensor in inputs.items()}
+        if any(tensor.is_resizable for tensor in marked.values()):
+            signatures = tuple(tensor.shape_signature for tensor in marked.values())
+            sizes.setdefault(signatures, (marked, _UNMARKED_GROWTH if axes.start else 1))
+    return list(sizes.values())
+
+
+def _marked(tensor: Tensor, axes: slice) -> Tensor:
+    """Past the batch, a size of 1 is there to broadcast."""
+    chosen = [axis for axis in range(tensor.rank)[axes] if not axis or tensor.shape[axis] > 1]
+    signature = (-1 if axis in chosen else size for axis, size in enumerate(tensor.shape))
+    return replace(tensor, shape_signature=tuple(signature))
 
 
 class _Prober(Closing):
@@ -106,16 +135,12 @@ class _Prober(Closing):
         self.loaded = None
 
     def sizes(
-        self,
-        entry: EntryPoint,
-        made_up: Mapping[str, Tensor],
-        fixed: Sequence[Arrays],
-        growths: Sequence[int],
+        self, entry: EntryPoint, fixed: Sequence[Arrays], sizes: Sequence[_Size]
     ) -> list[list[Call]]:
         """The calls at the stored size and at the first other size, as far as they run."""
         found: list[list[Call]] = []
         failures = []
-        for growth in (0, *growths):
+        for made_up, growth in sizes:
             try:
                 found.append(self._calls(entry, made_up, fixed, growth))
             except RuntimeFailure as failure:

@@ -22,6 +22,9 @@ def interface_changes(before: Model, after: Model, *, may_fix_shapes: bool) -> I
                 continue
             for name in was:
                 wanted = _as_fixed(was[name], now[name], end) if may_fix_shapes else was[name]
+                if end == "output" and not (wanted.rank or wanted.has_rank):
+                    # The file leaves the shape to the runtime, and runs compare that one.
+                    wanted = replace(wanted, shape=now[name].shape)
                 for change in _tensor_changes(wanted, now[name]):
                     yield f"{end} {name!r}{of}: {change}"
             # Apps that use no signature go by the position in the subgraph.

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from tflite_tac.analysis.resizing import unmarked_inputs
 from tflite_tac.files import Chunk, write_file
 from tflite_tac.graph.model import entry_points
 from tflite_tac.runtime import Runtime
@@ -74,6 +75,7 @@ def verify_in(
     if changes := list(interface_changes(before, after, may_fix_shapes=is_static)):
         return Verification(problems=tuple(f"the interface changed: {c}" for c in changes))
     resize = any(t.is_resizable for e in entry_points(after).values() for t in e.inputs.values())
+    resize |= bool(unmarked_inputs(after if is_static else before))
     check.run_original(partial(choose_calls, before, given=given, seed=int(seed), resize=resize))
     if check.expected:
         check.compare_on_cpu()

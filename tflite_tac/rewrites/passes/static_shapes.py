@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tflite_tac.analysis.dims import dims
 from tflite_tac.analysis.propagation import proven_shapes
+from tflite_tac.analysis.resizing import unmarked_inputs
 from tflite_tac.graph import Model
 from tflite_tac.graph.edit import replace_tensors
 from tflite_tac.rewrites.passes.result import InterfaceChange, PassResult, Step
@@ -14,7 +15,7 @@ def with_static_shapes(model: Model) -> PassResult:
     """Inputs keep their stored sizes. Any other tensor gets the shape that follows from them, and
     stays as it is if that can't be proved.
     """
-    if not any(tensor.is_resizable for each in model.subgraphs for tensor in each.tensors):
+    if not may_be_resized(model):
         return PassResult(model)
     # A fixed shape that the app sees stays as it is, even if it is wrong.
     ends = {tensor for signature in model.signatures for _, tensor in signature.outputs}
@@ -22,9 +23,13 @@ def with_static_shapes(model: Model) -> PassResult:
     changes = {
         tensor: replace(tensor, shape=shape, shape_signature=(), has_rank=True)
         for tensor, shape in proven_shapes(model).items()
-        if (tensor.is_resizable or (tensor.shape != shape and tensor not in ends))
+        if (tensor.is_resizable or (tensor.shape != shape and not (tensor in ends and tensor.rank)))
         and not tensor.has_unknown_fields
     }
+    # A signature without -1 says that the size is fixed, though the graph still reads it.
+    olds = {new: old for old, new in changes.items()}
+    for tensor in unmarked_inputs(replace_tensors(model, changes)):
+        changes[olds.get(tensor, tensor)] = replace(tensor, shape_signature=tensor.shape)
     # Such an op can't be written anew, so it must keep its tensors.
     for subgraph in model.subgraphs:
         for op in subgraph.ops:
@@ -43,6 +48,11 @@ def with_static_shapes(model: Model) -> PassResult:
             for what in fixed_placeholders(changed)
         ],
     )
+
+
+def may_be_resized(model: Model) -> bool:
+    is_marked = any(tensor.is_resizable for each in model.subgraphs for tensor in each.tensors)
+    return is_marked or bool(unmarked_inputs(model))
 
 
 def fixed_placeholders(changes: Iterable[InterfaceChange]) -> list[str]:
