@@ -1,6 +1,6 @@
 """The values of an op's outputs from constant inputs, and the real values of quantized ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from itertools import accumulate
 from operator import methodcaller
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflite_tac.analysis.op_facts import Array, OpFacts, Shape, registrar
+from tflite_tac.analysis.quantized import QUANTIZED_KERNELS, logistic, quantized_values
 from tflite_tac.analysis.unknown import Unknown
 from tflite_tac.graph import Activation, Op, Quantization, Tensor
 from tflite_tac.graph.facts import moved
@@ -39,8 +40,10 @@ def output_values(facts: OpFacts, shapes: list[Shape]) -> list[Array]:
     if any(0 in shape and len(shape) > 1 for shape in shapes):
         raise Unknown("its result is empty")
     try:
-        _require_plain_numbers(op)
         with np.errstate(all="raise", under="ignore"):
+            if op.type == "QUANTIZE" or (op.type in QUANTIZED_KERNELS and _has_steps(op.outputs)):
+                return [quantized_values(facts).reshape(shapes[0])]
+            _require_plain_numbers(op)
             found = (COPIERS.get(op.type) or _COMPUTERS[op.type])(facts, shapes)
             arrays = found if isinstance(found, list) else [np.asarray(found)]
             if op.type not in COPIERS:
@@ -55,16 +58,20 @@ def output_values(facts: OpFacts, shapes: list[Shape]) -> list[Array]:
 
 def _require_plain_numbers(op: Op) -> None:
     """Quantized values may be copied, as long as they keep their meaning."""
-    if op.type in ("SHAPE", "RANK"):
+    if op.type in ("SHAPE", "RANK", "EMBEDDING_LOOKUP"):
         return
     if any(tensor.dtype not in NUMPY_TYPES for tensor in op.outputs):
         raise Unknown("its result is not made of plain numbers")
     if op.type in COPIERS and len({tensor.dtype for tensor in (*moved(op), *op.outputs)}) > 1:
         raise Unknown("its inputs and outputs differ in type")
-    if any(tensor.quantization and tensor.dtype != "FLOAT32" for tensor in op.tensors):
+    if _has_steps(op.tensors):
         data = [*moved(op), *op.outputs] if op.type in COPIERS else []
         if len({tensor.quantization for tensor in data}) != 1:
             raise Unknown("it computes with quantized values")
+
+
+def _has_steps(tensors: Iterable[Tensor]) -> bool:
+    return any(tensor.quantization and tensor.dtype != "FLOAT32" for tensor in tensors)
 
 
 def _activated(facts: OpFacts, array: Array) -> Array:
@@ -147,6 +154,27 @@ def _gather(facts: OpFacts, shapes: list[Shape]) -> Array:
     if facts.op.type == "GATHER_ND":
         return table[(*np.moveaxis(indices, -1, 0), ...)]
     return np.take(table, indices.ravel(), facts.option("axis")).reshape(shapes[0])
+
+
+@_computes("EMBEDDING_LOOKUP")
+def _lookup(facts: OpFacts, shapes: list[Shape]) -> Array:
+    (indices, values), (_, table, output) = facts.all_values(), facts.op.tensors
+    if (indices < 0).any():
+        raise Unknown("it has a negative index")
+    if table.dtype == output.dtype:
+        return np.asarray(values[indices])
+    found = _plain_quantization(table)
+    if table.dtype != "INT8" or any(found.zero_point) or (found.per_channel and found.axis):
+        raise Unknown("its table is not INT8 with a scale for each row")
+    scales = np.broadcast_to(np.array(found.scale, "f4"), len(values))[indices]
+    return np.asarray((values[indices].T * scales).T)
+
+
+@_computes("FULLY_CONNECTED")
+def _fully_connected(facts: OpFacts, shapes: list[Shape]) -> Array:
+    weights = _wide(facts, 1)
+    sums = _wide(facts).reshape(-1, weights.shape[1]) @ weights.T
+    return np.reshape(sums + (_wide(facts, 2) if facts.op.input(2) else 0), shapes[0])
 
 
 @_moves("TILE")
@@ -242,7 +270,7 @@ def _power(base: Array, exponent: Array) -> Array:
     return found
 
 
-_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "ADD": np.add,
     "SUB": np.subtract,
     "MUL": np.multiply,
@@ -276,15 +304,15 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "SIN": np.sin,
     "COS": np.cos,
     "TANH": np.tanh,
-    "LOGISTIC": lambda values: np.exp(-np.logaddexp(0, -values)),
+    "LOGISTIC": logistic,
     **{Activation(code).name: methodcaller("clip", *bounds) for code, bounds in CLAMPS.items()},
 }
 
 
-@_computes(_ELEMENTWISE)
+@_computes(ELEMENTWISE)
 def _elementwise(facts: OpFacts, shapes: list[Shape]) -> Array:
     count = 1 if facts.op.type in UNARY else len(facts.values) if facts.op.type == "ADD_N" else 2
-    return _ELEMENTWISE[facts.op.type](*(_wide(facts, at) for at in range(count)))
+    return ELEMENTWISE[facts.op.type](*(_wide(facts, at) for at in range(count)))
 
 
 _REDUCERS: dict[str, Callable[..., Array]] = {
@@ -312,7 +340,7 @@ def _reduction(facts: OpFacts, shapes: list[Shape]) -> Array:
     return np.reshape(found, shapes[0])
 
 
-FOLDABLE = frozenset(COPIERS.keys() | _COMPUTERS.keys())
+FOLDABLE = frozenset({*COPIERS, *_COMPUTERS, *QUANTIZED_KERNELS})
 
 
 def scale_and_zero(tensor: Tensor) -> tuple[float, int]:

@@ -7,11 +7,13 @@ import pytest
 
 from tests.graphs import RandomGraph
 from tests.graphs.any_rank import COMPARISONS, each, independent_ops
+from tests.graphs.generator import stepping
 from tests.graphs.parts import (
     REAL,
 )
 from tests.rewrites.cases import (
     MATRIX,
+    declines,
     declines_ops,
     fires,
 )
@@ -21,6 +23,7 @@ from tests.rewrites.harness import (
     assert_reaches_gpu,
 )
 from tflite_tac.graph import (
+    Quantization,
     SparseDimension,
     Sparsity,
 )
@@ -153,7 +156,7 @@ def test_a_fixed_shape_and_what_is_made_from_it(runtime, seed):
     graph.add("RANK", [source], [rank])
     graph.add("FILL", [shape, graph.constant(1.5)], [filled])
     total = graph.op("ADD", [graph.op("ADD", [graph.op("ZEROS_LIKE", [source]), filled]), source])
-    result = assert_fires(runtime, graph.model(total, rank), "fold-constants")
+    result = assert_fires(runtime, graph.model(total, rank), "fold-constants", static_shapes=True)
     assert result.op_types == ["RESHAPE", "ADD"]
 
 
@@ -177,8 +180,8 @@ def test_what_the_kernel_might_do_otherwise_is_left_to_it(op_type, values, dtype
     assert_declines(constant_op(op_type, values, dtype, [size]), "fold-constants", reason)
 
 
-def test_quantized_arithmetic_is_left_alone():
-    model = independent_ops("ADD", 1, dtype="INT8", ranks=(2,), ends="constants")
+def test_16_bit_arithmetic_is_left_alone():
+    model = independent_ops("ADD", 1, dtype="INT16", ranks=(2,), ends="constants")
     assert_declines(model, "fold-constants", "quantized values")
 
 
@@ -243,3 +246,90 @@ test_the_rule_declines = declines_ops(
     ("fold-constants", "not well defined", "SQRT", [[-1.0]], [1], {}),
     ("fold-large-constants", "would grow", "FILL", [[4096, 4096], 0.5], [4096, 4096], {}),
 )  # fmt: skip
+
+
+def position_buckets(g, nearest):
+    """T5's: distances below `nearest` are their own bucket, and the rest go by their logarithm."""
+    size = 4 * g.size()
+    distances = g.op("ABS", [g.ints(np.arange(size) - np.arange(size)[:, None])])
+    scaled = g.op("MUL", [g.op("CAST", [distances], dtype="FLOAT32"), g.constant(0.3)])
+    steps = g.op("MUL", [g.op("LOG", [scaled]), g.constant(2.9)])
+    far = g.op("ADD", [g.op("CAST", [steps], dtype="INT32"), g.ints(4)])
+    is_near = g.op("LESS", [distances, g.ints(nearest)], dtype="BOOL")
+    buckets = g.op("SELECT", [is_near, distances, g.op("MINIMUM", [far, g.ints(7)])], like=far)
+    inputs = [g.reshape(buckets, [size * size]), g.weights([8, 4])]
+    bias = g.result("EMBEDDING_LOOKUP", inputs, [size * size, 4])
+    return g.op("ADD", [g.data(bias.shape), bias])
+
+
+@fires("fold-unused-infinities")
+def test_position_buckets(g):
+    return position_buckets(g, nearest=4)
+
+
+@declines("fold-unused-infinities", "infinite, or differs between kernels")
+def test_a_cast_of_infinity_that_is_kept(g):
+    return position_buckets(g, nearest=0)
+
+
+@fires("fold-unused-infinities")
+def test_a_clamped_logarithm(g):
+    logarithms = g.op("LOG", [g.constant(np.arange(g.size()))])
+    return g.op("ADD", [g.data(logarithms.shape), g.op("MAXIMUM", [logarithms, g.constant(-9)])])
+
+
+@fires("drop-idle-arithmetic")
+def test_zeros_and_ones(g):
+    source = g.op("TANH", [g.data(g.shape(4))])
+    op_type, shape = g.pick("ADD", "SUB", "MUL"), source.shape[g.number(0, 4) :]
+    inputs = [source, g.constant(np.full(shape, op_type == "MUL"))]
+    inputs = inputs[:: 1 if op_type == "SUB" else g.pick(1, -1)]
+    return g.op(op_type, inputs, source.shape, fused_activation_function=g.pick(0, 1, 3))
+
+
+test_arithmetic_that_does_something = declines_ops(
+    ("drop-idle-arithmetic", "broadcasts", "ADD", [(1, 2), np.zeros((3, 2))], (3, 2), {}),
+    ("drop-idle-arithmetic", "broadcasts", "ADD", [(-3, 2), np.zeros((3, 2))], (-3, 2), {}),
+    ("drop-idle-arithmetic", "neither", "SUB", [np.zeros(2), (2,)], (2,), {}),
+    ("drop-idle-arithmetic", "neither", "ADD", [(2,), [0.0, 1e-30]], (2,), {}),
+)
+
+
+@pytest.mark.parametrize("dtype", ["INT8", "UINT8"])
+@pytest.mark.parametrize("op_type", ["ADD", "SUB", "MUL", "TANH", "LOGISTIC", "FULLY_CONNECTED"])
+def test_8_bit_ops_round_as_the_builtin_kernels_do(runtime, op_type, dtype):
+    g = RandomGraph(op_type, dtype, scales=None)
+    source = g.result("QUANTIZE", [g.weights([8, 64], "FLOAT32")], [8, 64])
+    inputs, scales = [source], None
+    if op_type == "FULLY_CONNECTED":
+        weights = g.filter([64, 64], axis=0)
+        inputs += [weights, g.bias(source, weights, 64)]
+    elif op_type == "TANH":
+        scales = stepping(dtype, 1 / 128, 0)
+    elif op_type == "LOGISTIC":
+        scales = stepping(dtype, 1 / 256, -128)
+    else:
+        inputs.append(g.weights([64]))
+    options = {} if scales else {"fused_activation_function": g.pick(0, 1, 2)}
+    output = g.result(op_type, inputs, [8, 64], quantization=scales, **options)
+    # Whole numbers are compared exactly on the builtin kernels.
+    assert assert_fires(runtime, g.model(output), "fold-constants").op_types == ["RESHAPE"]
+
+
+@pytest.mark.parametrize("weights", ["FLOAT32", "FLOAT16", "INT8"])
+def test_a_first_state_goes_through_compressed_weights(runtime, weights):
+    g = RandomGraph(weights)
+    matrix = g.weights([6, 4], weights)
+    if weights != "FLOAT32":
+        matrix = g.op("DEQUANTIZE", [matrix], dtype="FLOAT32", version=3)
+    gates = g.op("FULLY_CONNECTED", [g.weights([1, 4]), matrix, g.weights([6])], [1, 6])
+    model = g.model(g.op("ADD", [g.data([1, 6]), gates]))
+    assert assert_fires(runtime, model, "fold-constants").op_types == ["ADD"]
+
+
+def test_rows_of_a_quantized_table_take_their_own_scale(runtime):
+    g = RandomGraph()
+    scales = Quantization((0.5, 0.25, 0.125), (0, 0, 0))
+    table = g.constant(g.rng.integers(-99, 99, (3, 4)), "INT8", scales)
+    rows = g.result("EMBEDDING_LOOKUP", [g.ints([2, 0]), table], [2, 4], version=4)
+    assert assert_fires(runtime, g.model(rows), "fold-constants").op_types == ["RESHAPE"]

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_tac.analysis.constants import COPIERS, FOLDABLE, output_values
+from tflite_tac.analysis.constants import COPIERS, FOLDABLE, dequantized, output_values
+from tflite_tac.analysis.dims import dims
 from tflite_tac.analysis.op_facts import OpFacts
 from tflite_tac.analysis.propagation import stored_shape, stored_values
 from tflite_tac.analysis.shapes import output_shapes
+from tflite_tac.analysis.undefined import FOLLOWED, as_partial, partial_values
 from tflite_tac.graph import Op, SparseDimension, Sparsity, Tensor
-from tflite_tac.graph.facts import moved
+from tflite_tac.graph.facts import dequantizes_constant, moved
+from tflite_tac.graph.ops import SELECTS
 from tflite_tac.graph.tensor import NUMPY_TYPES
-from tflite_tac.rewrites.builder import Builder, Declined, check_size, operands
-from tflite_tac.rewrites.emit.basics import MAX_MADE_UP_BYTES, clone_op
+from tflite_tac.rewrites.builder import Builder, Declined, check_size, operands, values_of
+from tflite_tac.rewrites.emit.basics import MAX_MADE_UP_BYTES, activated, clone_op
 from tflite_tac.rewrites.emit.weights import fp16_source
 from tflite_tac.rewrites.rule import rule
 
@@ -22,6 +25,11 @@ _SHAPE_READERS = {"SHAPE", "RANK", "ZEROS_LIKE"}
 
 # How much larger than its inputs a folded constant may be where no device needs it folded.
 _FREE_GROWTH_BYTES = 2**16
+# A result of this many elements is a state or a bias. Larger ones are weights, and stay compressed.
+_SHORT_ELEMENTS = 4096
+# A product is worked out in float64, so its weights take 8 bytes each for a moment.
+_MAX_WEIGHT_ELEMENTS = 2**22
+_MAX_LOOKS = 32
 
 
 @rule("fold-constants", FOLDABLE, canonical=True)
@@ -37,20 +45,23 @@ def fold_large_constants(op: Op, build: Builder) -> list[Tensor]:
 
 
 def _folded(op: Op, build: Builder, growth_bytes: int) -> list[Tensor]:
-    inputs = _known_inputs(op, build)
-    facts = OpFacts(op, [stored_shape(t) for t in inputs], [stored_values(t) for t in inputs])
-    shapes = output_shapes(facts)
     # FLOAT16 weights are rearranged as they are stored, and dequantized afterwards.
-    is_halved = inputs != list(op.inputs)
+    halves = _halves(op, build)
+    is_halved = any(half is not tensor for tensor, half in halves.items())
+    inputs = _known_inputs(op, build, halves)
+    facts = OpFacts(
+        op,
+        [stored_shape(t) if t else None for t in inputs],
+        [stored_values(t) if t else None for t in inputs],
+    )
+    shapes = output_shapes(facts)
     dtype = "FLOAT16" if is_halved else None
     results = [
         build.tensor_like(shape, old, dtype) for shape, old in zip(shapes, op.outputs, strict=True)
     ]
     size = sum(result.nbytes for result in results)
     check_size(size)
-    growth = size - sum(tensor.nbytes for tensor in set(inputs) if tensor.is_constant)
-    if growth > growth_bytes:
-        raise Declined(f"the file would grow by {growth:,} bytes")
+    _check_growth(size, set(filter(None, inputs)), growth_bytes)
     constants = [
         build.constant(values, result.dtype, result.quantization)
         for values, result in zip(output_values(facts, shapes), results, strict=True)
@@ -60,17 +71,103 @@ def _folded(op: Op, build: Builder, growth_bytes: int) -> list[Tensor]:
     return constants
 
 
-def _known_inputs(op: Op, build: Builder) -> list[Tensor]:
-    inputs = operands(op, len(op.inputs))
+def _check_growth(size: int, inputs: set[Tensor], most: int) -> None:
+    growth = size - sum(tensor.nbytes for tensor in inputs if tensor.is_constant)
+    if growth > most:
+        raise Declined(f"the file would grow by {growth:,} bytes")
+
+
+def _halves(op: Op, build: Builder) -> dict[Tensor, Tensor]:
+    """The FLOAT16 source of each tensor that the op moves, if all have one."""
+    halves = {t: fp16_source(build, t) for t in moved(op)} if op.type in COPIERS else {}
+    return halves if all(half.dtype == "FLOAT16" for half in halves.values()) else {}
+
+
+def _known_inputs(op: Op, build: Builder, halves: dict[Tensor, Tensor]) -> list[Tensor | None]:
+    inputs = [tensor and halves.get(tensor, tensor) for tensor in op.inputs]
     if op.type in _SHAPE_READERS:
         return inputs
-    if op.type in COPIERS:
-        halves = {tensor: fp16_source(build, tensor) for tensor in moved(op)}
-        if all(half.dtype == "FLOAT16" for half in halves.values()):
-            inputs = [halves.get(tensor, tensor) for tensor in inputs]
-    if not all(tensor.is_constant or tensor.shape == (0,) for tensor in inputs):
+    sources = {
+        tensor: _compressed_source(op, build, tensor)
+        for tensor in inputs
+        if tensor and not tensor.is_constant and tensor.shape != (0,)
+    }
+    if op.type == "FULLY_CONNECTED" and operands(op, 2)[1].elements > _MAX_WEIGHT_ELEMENTS:
+        raise Declined("its weights are too large")
+    floats = {
+        tensor: build.constant(dequantized(source) if source.is_quantized else values_of(source))
+        for tensor, source in sources.items()
+    }
+    return [tensor and floats.get(tensor, tensor) for tensor in inputs]
+
+
+def _compressed_source(op: Op, build: Builder, tensor: Tensor) -> Tensor:
+    """The constant that an input is dequantized from, if the op's result is short."""
+    is_short = sum(output.elements for output in op.outputs) <= _SHORT_ELEMENTS
+    before = build.producer(tensor) if is_short else None
+    if not (before and dequantizes_constant(before)) or tensor.elements > _MAX_WEIGHT_ELEMENTS:
         raise Declined("an input is not constant")
-    return inputs
+    return operands(before, 1)[0]
+
+
+@rule("fold-unused-infinities", [*SELECTS, "MAXIMUM", "MINIMUM"], canonical=True)
+def fold_unused_infinities(op: Op, build: Builder) -> Tensor:
+    """A select or a clamp that drops the infinities in a constant expression becomes a constant."""
+    ops = _constant_expression(op, build)
+    (output,) = op.outputs
+    constants = {tensor for each in ops for tensor in each.present_inputs if tensor.is_constant}
+    _check_growth(output.nbytes, constants, _FREE_GROWTH_BYTES)
+    known = {tensor: as_partial(values_of(tensor)) for tensor in constants}
+    for each in ops:
+        known[each.outputs[0]] = partial_values(each, [known[t] for t in each.present_inputs])
+    if not np.isfinite(known[output]).all():
+        raise Declined("a value that it keeps is infinite, or differs between kernels")
+    return build.constant(known[output], output.dtype)
+
+
+def _constant_expression(op: Op, build: Builder) -> list[Op]:
+    """The ops, in running order, that compute this one's result from constants alone."""
+    found: dict[Op, None] = {}
+
+    def visit(each: Op | None, depth: int) -> None:
+        if each is None or each.type not in FOLLOWED or max(depth, len(found)) > _MAX_LOOKS:
+            raise Declined("an input is not constant")
+        if each not in found:
+            if any(t.is_resizable or 2 * t.nbytes > MAX_MADE_UP_BYTES for t in each.tensors):
+                raise Declined("a tensor is too large, or resizable")
+            for tensor in each.present_inputs:
+                if not tensor.is_constant:
+                    visit(build.producer(tensor), depth + 1)
+            found[each] = None
+
+    visit(op, 0)
+    if len(found) == 1:
+        raise Declined("no op before it has an infinite or undefined result")
+    return list(found)
+
+
+@rule("drop-idle-arithmetic", "ADD SUB MUL", canonical=True)
+def drop_idle_arithmetic(op: Op, build: Builder) -> Tensor:
+    """Adding or subtracting a constant of zeros, or multiplying by one of ones, is removed."""
+    left, right = operands(op, 2)
+    (output,) = op.outputs
+    for source, other in [(left, right), (right, left)][: 1 if op.type == "SUB" else 2]:
+        if _holds_only(fp16_source(build, other), int(op.type == "MUL")):
+            pairs = zip(reversed(other.shape), reversed(dims(source)), strict=False)
+            if other.rank > source.rank or any(size not in (1, own) for size, own in pairs):
+                raise Declined("the constant broadcasts the other operand")
+            if source.quantization != output.quantization:
+                raise Declined("it changes the scale")
+            return activated(op, build, source)
+    raise Declined("neither operand is such a constant")
+
+
+def _holds_only(tensor: Tensor, value: int) -> bool:
+    if (values := stored_values(tensor)) is None or not values.size:
+        return False
+    if values.min() != values.max():
+        return False
+    return bool((dequantized(tensor) if tensor.is_quantized else values).flat[0] == value)
 
 
 @rule("fold-densify", "DENSIFY")
