@@ -16,9 +16,9 @@ from tests.splitting import graphs
 from tests.splitting.chaining import chain_error, devices, manifest_of, op_types, split_into
 from tflite_tac.graph import Model, Op
 from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.placement.cut import components
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
-from tflite_tac.splitting.cut import components
 
 PINS = {"pin": {"^pinned": "CPU"}}
 AWKWARD = {

@@ -12,8 +12,9 @@ from tflite_tac.graph.builder import signature_of
 from tflite_tac.graph.edit import renumbered, rewired, with_ops
 from tflite_tac.graph.facts import has_side_effects
 from tflite_tac.graph.model import EntryPoint
+from tflite_tac.placement.cut import Group
 from tflite_tac.placement.forecast import Forecast
-from tflite_tac.splitting.cut import Cutter, Group
+from tflite_tac.splitting.cut import PieceCutter
 from tflite_tac.splitting.state import Keys, State
 
 SIGNATURE = "serving_default"
@@ -31,6 +32,7 @@ class Piece:
     group: Group
     model: Model
     estimate: float
+    is_stateful: bool
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class _ChainBuilder:
         self.forecast, self.entry, self.state = forecast, entry, state
         self.target, self.table = forecast.target, forecast.tables[entry.subgraph]
         self.subgraph = _as_declared(self.table.subgraph, entry)
-        self.cutter = Cutter(replace(self.table, subgraph=self.subgraph), state)
+        self.cutter = PieceCutter(replace(self.table, subgraph=self.subgraph), state)
         self.shapes = proven_shapes(forecast.model)
         self.ends = {*self.subgraph.inputs, *self.subgraph.outputs}
 
@@ -66,9 +68,9 @@ class _ChainBuilder:
         assignment, cpu = list(planned), self.target.cpu
         reasons: dict[int, str] = {}
         for attempt in count():
-            groups = self.cutter.groups(assignment)
+            groups = self.cutter.groups(self.cutter.runs(assignment))
             ports = self._ports(groups)
-            pieces = [Piece(g, self._model(g, ports), self._estimate(g)) for g in groups]
+            pieces = [self._piece(group, ports) for group in groups]
             objections = {
                 position: reason
                 for piece in pieces
@@ -88,9 +90,13 @@ class _ChainBuilder:
         }
         return Chain(self.entry, pieces, ports, moved, *self._state(groups))
 
+    def _piece(self, group: Group, ports: dict[Tensor, Tensor]) -> Piece:
+        is_stateful = bool(self.cutter.state_of(group.ops))
+        return Piece(group, self._model(group, ports), self._estimate(group), is_stateful)
+
     def _state(self, groups: list[Group]) -> tuple[Keys, Keys]:
         keys, ops = self.cutter.keys, self.subgraph.ops
-        used = frozenset(key for group in groups for key in group.state)
+        used = self.cutter.state_of(position for group in groups for position in group.ops)
         set_up = {key for position in self.cutter.initializers for key in keys[position]}
         writers = (at for g in groups for at in g.ops if keys[at] and self.state.writes(ops[at]))
         return used, (used - set_up).union(*(keys[position] for position in writers))
@@ -128,7 +134,7 @@ class _ChainBuilder:
         callees = {index: whole.subgraphs[index] for index in self._callees(group.ops)}
         for position in set(group.copied).intersection(self.cutter.initializers):
             for index in set(self.subgraph.ops[position].called_subgraphs) - callees.keys():
-                callees[index] = self.state.initializer(index, group.state)
+                callees[index] = self.state.initializer(index, self.cutter.state_of(group.ops))
                 further = whole.reachable(whole.callees[index])
                 callees |= {inner: whole.subgraphs[inner] for inner in further}
         numbers = {old: new for new, old in enumerate(sorted(callees), 1)}

@@ -145,7 +145,7 @@ def _signature(
         ops, estimate = len(group.positions), round(piece.estimate, 3)
         digest = sha256_of(files[name])
         pieces.append(
-            m.PieceEntry(name, device, inputs, outputs, ops, bool(group.state), estimate, digest)
+            m.PieceEntry(name, device, inputs, outputs, ops, piece.is_stateful, estimate, digest)
         )
     taken, returned = (
         tuple(m.Binding(name, chain.ports[tensor].name) for name, tensor in named.items())
