@@ -7,7 +7,7 @@ import ast
 import inspect
 import json
 import typing
-from dataclasses import is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from itertools import pairwise
 from pathlib import Path
 from types import NoneType
@@ -56,7 +56,9 @@ def describe_class(kind, definitions):
     for field, after in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
             properties[field.target.id]["description"] = " ".join(after.value.value.split())
-    return {"type": "object", "required": list(hints), "properties": properties}
+    # A key that a later release added has a default, so that earlier reports stay valid.
+    required = [f.name for f in fields(kind) if f.default is f.default_factory is MISSING]
+    return {"type": "object", "required": required, "properties": properties}
 
 
 if __name__ == "__main__":

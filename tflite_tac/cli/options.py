@@ -46,7 +46,10 @@ def with_planning_options(command: Callable[..., None]) -> Callable[..., None]:
         _apply_config(config, arguments, takes_as_it_is=command.__name__ != "annotate")
         command(**arguments)
 
-    return with_flags(configured, PLANNING, config=ConfigOption)
+    # The pieces of a split need no enforcing.
+    unoffered = {"enforce_plan"} if command.__name__ == "split" else set()
+    table = {name: each for name, each in PLANNING.items() if name not in unoffered}
+    return with_flags(configured, table, config=ConfigOption)
 
 
 def option(metavar: str, help: str, *flags: str) -> Any:
@@ -88,11 +91,11 @@ def _apply_config(path: Path | None, arguments: dict[str, Any], takes_as_it_is: 
     values = {
         name: value
         for name, value in config.values_for(model).items()
-        if name in PLANNING and arguments[name] is None
+        if name in PLANNING and arguments.get(name) is None
         if not (takes_as_it_is and PLANNING[name].rewrites)
     }
     # It takes a flag to set a stored plan aside; standing settings do not.
-    has_flags = any(arguments[name] is not None for name in PLANNING)
+    has_flags = any(arguments.get(name) is not None for name in PLANNING)
     if values and (has_flags or not takes_as_it_is or not _holds_plan(model)):
         arguments |= values
         console.note(f"using {', '.join(values).replace('_', '-')} from {config.path}")

@@ -43,6 +43,7 @@ class _Op(TypedDict):
     forecast: str
     custom_code: NotRequired[str]
     output: NotRequired[str]
+    added_call: NotRequired[bool]
     inputs: NotRequired[list[int]]
 
 
@@ -85,7 +86,8 @@ def baseline_of(values: Mapping[str, Any]) -> Baseline:
 
 
 def _known(op: Mapping[str, Any]) -> KnownOp:
-    label, on_cpu = op.get("custom_code") or op["op"], op["forecast"] == "CPU"
+    label = op.get("custom_code") or op["op"]
+    on_cpu = op["forecast"] == "CPU" and not op.get("added_call")
     return KnownOp(op["op"], label, op["name"], op.get("output", ""), op.get("inputs", ()), on_cpu)
 
 

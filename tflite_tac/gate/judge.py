@@ -41,9 +41,7 @@ def judge(path: str, report: Report, budgets: Budgets, baseline: Baseline | None
 
 def gpu_share(report: Report) -> float:
     """Of the CPU-only cost, the part that the forecast takes off the CPU."""
-    left = sum(
-        op.costs["CPU"] or 0.0 for s in report.subgraphs for op in s.ops if op.forecast == "CPU"
-    )
+    left = sum(op.costs["CPU"] or 0.0 for s in report.subgraphs for op in s.ops if op.falls_back)
     total = report.cpu_only.cost
     return max(0.0, 1 - left / total) if total else 1.0
 
@@ -151,7 +149,7 @@ def _notes(report: Report, budgets: Budgets, newly: list[Ops] | None) -> Iterato
 
 def _counted_cpu_ops(report: Report, budgets: Budgets) -> list[Ops]:
     return ops_where(
-        report, lambda op: op.forecast == "CPU" and not budgets.may_fall_back(op.op, op.label)
+        report, lambda op: op.falls_back and not budgets.may_fall_back(op.op, op.label)
     )
 
 
@@ -174,7 +172,7 @@ def ops_where(report: Report, wanted: Callable[[OpReport], bool]) -> list[Ops]:
 
 
 def on_cpu(report: Report) -> list[Ops]:
-    return ops_where(report, lambda op: op.forecast == "CPU")
+    return ops_where(report, lambda op: op.falls_back)
 
 
 def described(report: Report, ops: list[Ops]) -> str:

@@ -11,6 +11,9 @@ from tflite_tac.graph.facts import unknown_parts
 
 CPU, GPU = "CPU", "GPU"
 
+WITHOUT_XNNPACK = 2.5
+"""docs/enforce-plan.md has the measurement."""
+
 Effect = Literal["wrong-output", "load-failure"]
 WRONG_OUTPUT: Effect = "wrong-output"
 LOAD_FAILURE: Effect = "load-failure"
@@ -99,6 +102,8 @@ class Device:
     """Op types, or CUSTOM:<code>, upper-cased; None for no such list."""
     is_users: bool = False
     """Users' own code may go by an op's name, and is asked the cost only of ops that it accepts."""
+    without_xnnpack: float = WITHOUT_XNNPACK
+    """For the CPU: how many times slower an op is in a subgraph that delegates skip."""
 
     def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
         """The CPU takes everything, so that every model has a plan."""

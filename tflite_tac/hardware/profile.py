@@ -8,7 +8,7 @@ from typing import Any
 
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.graph.builtin import OP_CODES
-from tflite_tac.hardware.device import CPU, Device, Transfer, op_names
+from tflite_tac.hardware.device import CPU, WITHOUT_XNNPACK, Device, Transfer, op_names
 from tflite_tac.hardware.registry import COSTS, DEFAULT_PROFILE, SUPPORT
 from tflite_tac.settings import Section, merged, normal_key, read_toml
 
@@ -22,7 +22,7 @@ _INHERITED_KEYS = (
 )
 _DEVICE_KEYS = (
     *("support", "refused_ops", "supported_ops", "costs", "rates", "advantage"),
-    *("upload", "download", "startup", "max_partitions", "rewrites"),
+    *("upload", "download", "startup", "max_partitions", "rewrites", "without_xnnpack"),
 )
 
 
@@ -128,6 +128,8 @@ def _read_device(name: str, top: Section) -> Device:
     for key in ("refused_ops", "supported_ops", "max_partitions"):
         if is_cpu and key in section:
             raise section.error(key, "can't be set: the CPU runs whatever is left")
+    if not is_cpu and "without_xnnpack" in section:
+        raise section.error("without_xnnpack", "can't be set: only the CPU has XNNPACK")
 
     advantage = section.number("advantage", 1.0, positive=True)
     costs, rates = section, section.section("rates")
@@ -156,6 +158,7 @@ def _read_device(name: str, top: Section) -> Device:
         rewrites=section.texts("rewrites") if "rewrites" in section else None,
         refused_ops=_read_ops(section, "refused_ops"),
         supported_ops=_read_ops(section, "supported_ops") if "supported_ops" in section else None,
+        without_xnnpack=section.number("without_xnnpack", WITHOUT_XNNPACK, positive=True),
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tflite_tac.placement.calls import is_cpu_only
 from tflite_tac.placement.forecast import Forecast, Offer
 from tflite_tac.placement.partitions import connected
 from tflite_tac.placement.problem import Ledger
@@ -26,7 +27,7 @@ def blockers(forecast: Forecast) -> list[Blocker]:
     """Largest gain first."""
     found = []
     for index, (table, offer) in enumerate(zip(forecast.tables, forecast.offers, strict=True)):
-        if offer is None or len(offer.kept) == len(offer.groups):
+        if offer is None or len(offer.kept) == len(offer.groups) or is_cpu_only(table.subgraph):
             continue
         ledger = Ledger(table.problem, forecast.assignments[index])
         unpaid = 0.0 if offer.kept else table.problem.startup[_FIRST_DEVICE]
@@ -52,7 +53,7 @@ def _outwards(subgraph: int, table: CostTable, offer: Offer) -> list[Blocker]:
     unclaimed: list[int] = []
     for step, stop in ((-1, -1), (1, len(offer.groups))):
         for index in range(centre + step, stop, step):
-            ops = [op for op in offer.groups[index] if refused[op]]
+            ops = [op for op in offer.groups[index] if refused[op] and op not in table.calls]
             beyond = offer.groups[index + step] if index + step in losing else []
             if not ops:
                 unclaimed += beyond

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tflite_tac.analysis.liveness import live_ops, misordered
 from tflite_tac.errors import ModelError
-from tflite_tac.graph import Tensor
+from tflite_tac.graph import Subgraph, Tensor
 from tflite_tac.placement.partitions import subsets
 from tflite_tac.placement.problem import Assignment
 from tflite_tac.placement.table import CostTable
@@ -15,7 +15,7 @@ Run = tuple[int, list[int]]
 """A device, and the positions of its ops, ascending."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
     device: int
     ops: list[int]
@@ -30,6 +30,17 @@ class Group:
         return sorted(self.ops + self.copied)
 
 
+def unpackers(subgraph: Subgraph) -> dict[int, list[int]]:
+    """Each DEQUANTIZE or DENSIFY of weights, with the one that feeds it, if any, and itself."""
+    found: dict[int, list[int]] = {}
+    for position, op in enumerate(subgraph.ops):
+        if op.type in ("DEQUANTIZE", "DENSIFY") and len(op.inputs) == 1 and op.inputs[0]:
+            earlier = found.get(subgraph.producers.get(op.inputs[0], -1), [])
+            if op.inputs[0].is_constant or len(earlier) == 1:
+                found[position] = [*earlier, position]
+    return found
+
+
 class Cutter:
     """A subclass says which ops must run, and which must keep their order or stay together."""
 
@@ -38,6 +49,7 @@ class Cutter:
         self.table = table
         self.subgraph = table.subgraph
         self.cpu = table.problem.cpu
+        self.unpackers = unpackers(self.subgraph)
         self._given = set(self.subgraph.inputs)
         self._check_order()
 
@@ -100,17 +112,6 @@ class Cutter:
         for first, second in self.orderings(live):
             sources[second].append(first)
         return sources
-
-    @cached_property
-    def unpackers(self) -> dict[int, list[int]]:
-        """Each DEQUANTIZE or DENSIFY of weights, with the one that feeds it, if any, and itself."""
-        found: dict[int, list[int]] = {}
-        for position, op in enumerate(self.subgraph.ops):
-            if op.type in ("DEQUANTIZE", "DENSIFY") and len(op.inputs) == 1 and op.inputs[0]:
-                earlier = found.get(self.subgraph.producers.get(op.inputs[0], -1), [])
-                if op.inputs[0].is_constant or len(earlier) == 1:
-                    found[position] = [*earlier, position]
-        return found
 
     def _check_order(self) -> None:
         for position, tensor, is_write in misordered(self.subgraph):

@@ -179,7 +179,9 @@ class Forecast:
 
     @property
     def cpu_ops(self) -> int:
-        return sum(assignment.count(self.target.cpu) for assignment in self.assignments)
+        """The calls of an enforced plan do no work, so they don't count."""
+        calls = sum(len(table.calls) for table in self.tables)
+        return sum(assignment.count(self.target.cpu) for assignment in self.assignments) - calls
 
 
 def forecast_model(model: Model, target: Target) -> Forecast:

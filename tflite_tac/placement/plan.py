@@ -34,7 +34,7 @@ class Plan:
 
 def plan(forecast: Forecast, strategy: str, pins: Pins) -> Plan:
     """It obeys pins, and puts no op where it is refused or known to go wrong."""
-    pins = _lifted(forecast, pins)
+    pins = lifted_pins(forecast, pins)
     check_pins(forecast, pins)
     usable = [[list(row) for row in rows] for rows in forecast.usable]
     placed: dict[int, Solution] = {}
@@ -88,7 +88,7 @@ def _new_hazards(forecast: Forecast, assignments: list[list[int]]) -> set[tuple[
     }
 
 
-def _lifted(forecast: Forecast, pins: Pins) -> Pins:
+def lifted_pins(forecast: Forecast, pins: Pins) -> Pins:
     """A composite that can run as one kernel moves as a whole, so a pin in its body pins it."""
     lifted = [dict(each) for each in pins]
     for index, pinned in enumerate(pins):

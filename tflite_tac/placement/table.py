@@ -1,6 +1,6 @@
 """Ask every device about every op, once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -9,6 +9,7 @@ from tflite_tac.graph import Model, Subgraph
 from tflite_tac.graph.facts import dequantizes_constant, predecessors
 from tflite_tac.hardware.device import ACCEPTED, Device, Verdict
 from tflite_tac.hardware.target import Target
+from tflite_tac.placement.calls import call, is_cpu_only, partition_calls
 from tflite_tac.placement.problem import HOST, Flow, Problem
 
 
@@ -24,6 +25,8 @@ class CostTable:
     """For a composite's body that runs as one kernel: the subgraph and op that it follows."""
     op_by_op: "CostTable | None" = None
     """For such a body: its table as an ordinary subgraph."""
+    calls: Collection[int] = ()
+    """The ops that only call a partition of an enforced plan."""
 
     @cached_property
     def predecessors(self) -> list[list[int]]:
@@ -49,7 +52,7 @@ def cost_tables(model: Model, target: Target) -> list[CostTable]:
     ]
     for index, caller in callers.items():
         tables[index] = _as_body(tables[index], target, caller)
-    return tables
+    return _as_enforced(model, target, tables)
 
 
 def _verdicts(subgraph: Subgraph, alike: list[int], device: Device) -> list[Verdict]:
@@ -151,3 +154,22 @@ def _problem(subgraph: Subgraph, target: Target, costs: list[tuple[float, ...]])
     ]
     startup = [device.startup for device in target.devices]
     return Problem(costs, flows, startup, target.cpu, idle)
+
+
+def call_cost(target: Target) -> float:
+    """A call hands its tensors on without copying them, so their size plays no part."""
+    return target.devices[target.cpu].cost(call(0, [], []))
+
+
+def _as_enforced(model: Model, target: Target, tables: list[CostTable]) -> list[CostTable]:
+    """With the prices of the calls and the CPU-only subgraphs that an enforced plan has."""
+    calls, slowdown = partition_calls(model), target.devices[target.cpu].without_xnnpack
+    for index, table in enumerate(tables):
+        own, factor = calls.get(index, {}), slowdown if is_cpu_only(table.subgraph) else 1
+        if own or factor != 1:
+            costs = [
+                (call_cost(target),) * len(row) if op in own else tuple(c * factor for c in row)
+                for op, row in enumerate(table.problem.costs)
+            ]
+            tables[index] = replace(table, problem=replace(table.problem, costs=costs), calls=own)
+    return tables

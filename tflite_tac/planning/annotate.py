@@ -81,6 +81,7 @@ def annotate(
     file = read_model(model)
     planned = plan_file(file, planning)
     recorded = vars(planning.rewriting) | vars(planning.filters)
+    recorded["enforce_plan"] = planning.enforce_plan
     entries = metadata_entries(planned.forecast, planned.plan, recorded)
     report = planned.report
     if any(tensor.external_buffer for tensors in file.tensors for tensor in tensors):

@@ -6,7 +6,7 @@ from tflite_tac.placement.blockers import blockers
 from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.stored_plan import read_stored
 from tflite_tac.planning.options import Planning, PlanningOptions, given, planning_from
-from tflite_tac.planning.pipeline import Planned, advised, plan_file, with_warnings
+from tflite_tac.planning.pipeline import Planned, advised, on_enforcing, plan_file, with_warnings
 from tflite_tac.report.build import build_report
 from tflite_tac.report.report import Report
 from tflite_tac.serde import runtime_metadata
@@ -37,7 +37,9 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
         if stored.has_stand_ins:
             return report
         no_pins: Pins = [{} for _ in file.model.subgraphs]
-        return advised(Planned(forecast, plan, report), Planning(forecast.target), no_pins).report
+        planning = Planning(forecast.target)
+        planned = on_enforcing(Planned(forecast, plan, report), planning, no_pins)
+        return advised(planned, planning, no_pins).report
     report = plan_file(file, planning, stored, advise=True).report
     if stored.state == "stale":
         return with_warnings(report, f"the stored plan is stale ({stored.problem}); annotate again")

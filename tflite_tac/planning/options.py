@@ -83,6 +83,9 @@ class PlanningOptions(TypedDict, total=False):
     static_shapes: Annotated[
         bool | None, _rewrite_switch("Let a rewrite fix resizable dimensions.")
     ]
+    enforce_plan: Annotated[
+        bool | None, _rewrite_switch("Write the model so that a stock runtime follows the plan.")
+    ]
     pin: Annotated[PinList | None, _repeated("Pin the ops whose name matches.", "REGEX=DEVICE")]
     pin_except: Annotated[
         PinList | None, _repeated("Pin the ops whose name does not match.", "REGEX=DEVICE")
@@ -110,6 +113,7 @@ class Planning:
     filters: Filters = field(default_factory=Filters)
     rewriting: RewriteOptions = field(default_factory=RewriteOptions)
     warnings: tuple[str, ...] = ()
+    enforce_plan: bool = False
 
     @property
     def changes_graph(self) -> bool:
@@ -135,7 +139,8 @@ def planning_from(options: PlanningOptions) -> Planning:
         values.get("profile", DEFAULT_PROFILE), values.get("devices", DEFAULT_DEVICES)
     )
     filters, rewriting = _filled(Filters, values), _filled(RewriteOptions, values)
-    return Planning(target, strategy, filters, rewriting, tuple(_warnings(values, target)))
+    warnings, enforces = tuple(_warnings(values, target)), bool(values.get("enforce_plan"))
+    return Planning(target, strategy, filters, rewriting, warnings, enforce_plan=enforces)
 
 
 def _filled(kind: type[T], values: dict[str, Any]) -> T:
@@ -159,7 +164,7 @@ def _texts(values: dict[str, Any], name: str) -> tuple[str, ...]:
 def _warnings(values: dict[str, Any], target: Target) -> Iterable[str]:
     if not values.get("rewrite") and not values.get("rule"):
         for name, option in PLANNING.items():
-            if option.rewrites and values.get(name):
+            if option.rewrites and values.get(name) and name != "enforce_plan":
                 yield f"{flag_of(name)} does nothing without --rewrite or --rule"
     if "devices" not in values:
         for name in sorted(target.profile.devices.keys() - {*target.names, "NNAPI"}):

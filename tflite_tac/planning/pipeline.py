@@ -29,7 +29,12 @@ def plan_file(
     With `advise`, or after a rewrite, the report also says what further flags would gain.
     """
     state = (stored or read_stored(file.model)).state
-    pinned = resolve_pins(file.model, planning.target, planning.filters)
+    model = file.model
+    if planning.enforce_plan:
+        from tflite_tac.planning.enforce import enforced_plan, without_enforcement
+
+        model = without_enforcement(model)
+    pinned = resolve_pins(model, planning.target, planning.filters)
     warnings = [*planning.warnings, *pinned.warnings]
 
     def finish(forecast: Forecast, chosen: Plan) -> Planned:
@@ -39,10 +44,12 @@ def plan_file(
         )
         return Planned(forecast, chosen, report)
 
-    forecast = forecast_model(file.model, planning.target)
-    if not planning.changes_graph:
+    forecast = forecast_model(model, planning.target)
+    if not planning.changes_graph and not planning.enforce_plan:
         planned = finish(forecast, plan(forecast, planning.strategy, pinned.pins))
-        return advised(planned, planning, pinned.pins) if advise else planned
+        if advise:
+            planned = advised(on_enforcing(planned, planning, pinned.pins), planning, pinned.pins)
+        return planned
 
     # The rules take as long to import as a small model takes to plan.
     from tflite_tac.planning.advice import with_rewrites
@@ -50,13 +57,16 @@ def plan_file(
     from tflite_tac.rewrites.pipeline import rewrite
 
     before = Candidate.unchanged(forecast, planning.strategy, pinned.pins)
-    after = rewrite(before, planning.rewriting)
-    warnings += after.warnings
+    after = rewrite(before, planning.rewriting) if planning.changes_graph else before
     check_pins(after.forecast, after.pins)
-    lossy = any(step.lossy for step in after.steps)
-    planned = finish(after.forecast, replace(after.plan, lossy=lossy))
-    planned = replace(planned, report=with_rewrites(planned.report, before, after))
-    return advised(planned, planning, after.pins) if planning.rewriting.rewrite else planned
+    final, chosen = enforced_plan(after, file) if planning.enforce_plan else (after, after.plan)
+    warnings += final.warnings
+    planned = finish(final.forecast, replace(chosen, lossy=any(step.lossy for step in after.steps)))
+    if planning.changes_graph:
+        planned = replace(planned, report=with_rewrites(planned.report, before, after))
+    if advise and not planning.enforce_plan:
+        planned = on_enforcing(planned, planning, final.pins)
+    return advised(planned, planning, final.pins) if planning.rewriting.rewrite else planned
 
 
 def advised(planned: Planned, planning: Planning, pins: Pins) -> Planned:
@@ -67,6 +77,19 @@ def advised(planned: Planned, planning: Planning, pins: Pins) -> Planned:
 
     now = Candidate.unchanged(planned.forecast, planning.strategy, pins)
     return replace(planned, report=with_advice(planned.report, now, planning.rewriting))
+
+
+def on_enforcing(planned: Planned, planning: Planning, pins: Pins) -> Planned:
+    """With a note on what `--enforce-plan` would gain."""
+    forecast, report = planned.forecast, planned.report
+    follows = planned.plan.assignments == forecast.assignments and forecast.loads is not False
+    if report.enforcement or (follows and not report.blockers):
+        return planned
+    from tflite_tac.planning.enforce import advice
+    from tflite_tac.rewrites.candidate import Candidate
+
+    notes = advice(Candidate.unchanged(forecast, planning.strategy, pins))
+    return replace(planned, report=replace(report, notes=[*notes, *report.notes]))
 
 
 def with_warnings(report: Report, *warnings: str) -> Report:

@@ -8,12 +8,14 @@ from tflite_tac.graph import Op, Subgraph
 from tflite_tac.graph.facts import dequantizes_constant, inference_type, unknown_parts
 from tflite_tac.graph.ops import LOOPS
 from tflite_tac.placement.blockers import Blocker
+from tflite_tac.placement.calls import is_cpu_only
 from tflite_tac.placement.forecast import Forecast, PlacedHazard
 from tflite_tac.placement.partitions import partitions
 from tflite_tac.placement.plan import Plan
 from tflite_tac.placement.problem import Assignment, Price, price
 from tflite_tac.placement.stored_plan import StoredPlan
 from tflite_tac.report import model as r
+from tflite_tac.report.enforcement import enforcement_of, own_refusals
 from tflite_tac.report.report import Report
 
 
@@ -99,6 +101,7 @@ def build_report(
             )
             for index in range(len(costs))
         ],
+        enforcement=enforcement_of(forecast),
     )
 
 
@@ -133,8 +136,13 @@ def _breakdown(
             for row, device in zip(table.problem.costs, assignment, strict=True)
             if device == index
         ]
-        count = sum(p.device == name for found in priced.partitions for p in found)
-        shares[name] = r.DeviceShare(len(costs), sum(costs, 0.0), count)
+        count = sum(
+            p.device == name and not all(op in table.calls for op in p.ops)
+            for table, found in zip(forecast.tables, priced.partitions, strict=True)
+            for p in found
+        )
+        calls = sum(len(table.calls) for table in forecast.tables) * (index == forecast.target.cpu)
+        shares[name] = r.DeviceShare(len(costs) - calls, sum(costs, 0.0), count)
     prices = priced.prices
     return (
         shares,
@@ -153,6 +161,7 @@ def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpRep
         unknown = bool(unknown_parts(op))
         return inference_type(op), _describe_output(op), unknown, dequantizes_constant(op)
 
+    opened = replace(table.subgraph, name="") if is_cpu_only(table.subgraph) else None
     reports = []
     for index, op in enumerate(table.subgraph.ops):
         costs: dict[str, float | None] = dict(zip(names, table.problem.costs[index], strict=True))
@@ -161,7 +170,9 @@ def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpRep
         for name, verdicts in zip(names, table.verdicts, strict=True):
             if verdicts[index].refusals:
                 costs[name] = None
-                refusals[name] = list(map(as_text, verdicts[index].refusals))
+                device = forecast.target.devices[names.index(name)]
+                found = own_refusals(op, opened, device) if opened else verdicts[index].refusals
+                refusals[name] = list(map(as_text, found))
         reports.append(
             r.OpReport(
                 index,
@@ -177,6 +188,7 @@ def _ops(forecast: Forecast, subgraph: int, planned: Assignment) -> list[r.OpRep
                 output,
                 unknown,
                 constant,
+                index in table.calls,
             )
         )
     return reports

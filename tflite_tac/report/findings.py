@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tflite_tac.report.enforcement import enforcement_lines
 from tflite_tac.report.model import BlockerReport, HazardReport, OpReport, ReportData, RewriteReport
 from tflite_tac.report.wording import (
     cost,
@@ -63,7 +64,7 @@ def held_words(count: int) -> str:
 
 
 def _refusal(op: OpReport) -> Reason:
-    if not op.refusals:
+    if not op.refusals or op.added_call:
         return _NONE
     texts = (f"{device} refuses: {'; '.join(found)}" for device, found in op.refusals.items())
     return Reason("refused", ". ".join(texts))
@@ -95,6 +96,9 @@ class Findings:
 def findings(report: ReportData, max_blockers: int) -> list[Findings]:
     """Those lists that are not empty. Every kind of hazard and every rule is in them."""
     lists = [_blockers(report, max_blockers), _hazards(report), _doubts(report), _rewrites(report)]
+    if report.enforcement:
+        lines = enforcement_lines(report.enforcement)
+        lists.append(Findings("Enforced plan", [Finding(line, [], []) for line in lines]))
     notes = Findings("Notes", [Finding(printable(note), [], []) for note in report.notes])
     return [each for each in (*lists, notes) if each.items]
 

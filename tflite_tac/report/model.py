@@ -82,6 +82,12 @@ class OpReport:
     """Whether it uses an op code, type or option that is newer than this package."""
     constant: bool
     """Whether it only dequantizes a constant, so that its output is never transferred."""
+    added_call: bool = False
+    """Whether it only calls a partition of an enforced plan. It is then no fallback."""
+
+    @property
+    def falls_back(self) -> bool:
+        return self.forecast == "CPU" and not self.added_call
 
     @property
     def label(self) -> str:
@@ -168,6 +174,19 @@ class RewriteEffect:
     after: Standing
 
 
+@dataclass(frozen=True)
+class Enforcement:
+    """What `--enforce-plan` has added to the model."""
+
+    gpu_calls: int
+    cpu_calls: int
+    ops_without_xnnpack: int
+    """Those in CPU-only subgraphs."""
+    load_factor: float
+    """The GPU's work at load time and in the first call, as a multiple of setting each of its
+    ops up once."""
+
+
 @dataclass(frozen=True, repr=False)
 class ReportData:
     """The content of a Report, which is all that the renderers need."""
@@ -196,10 +215,14 @@ class ReportData:
     notes: list[str]
     warnings: list[str]
     subgraphs: list[SubgraphReport]
+    enforcement: Enforcement | None = None
+    """None unless the graph has been changed so that a stock runtime follows the plan."""
 
     @property
     def op_count(self) -> int:
-        return sum(len(subgraph.ops) for subgraph in self.subgraphs)
+        """Without the calls of an enforced plan."""
+        calls = self.enforcement.gpu_calls + self.enforcement.cpu_calls if self.enforcement else 0
+        return sum(len(subgraph.ops) for subgraph in self.subgraphs) - calls
 
     @property
     def accelerators(self) -> list[str]:

@@ -123,7 +123,7 @@ def _cost_by_type(report: ReportData) -> Markup:
         ops = by_type[label]
         yield tag("td", tag("button", short(label), class_="link", data_type=_text(label)))
         yield tag("td", f"{len(ops):,}", class_="r")
-        yield tag("td", f"{sum(op.forecast == 'CPU' for op in ops):,}", class_="r")
+        yield tag("td", f"{sum(op.falls_back for op in ops):,}", class_="r")
         for side in sides[label]:
             yield tag("td", cost(sum(side.values()), report.cost_unit), class_="r")
             yield tag("td", _bar(report, side, longest), class_="wide")

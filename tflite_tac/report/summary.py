@@ -183,7 +183,8 @@ def notes(report: ReportData) -> Iterator[str]:
         yield "Figures are estimates, not measurements."
     else:
         yield "Figures are estimates in the profile's own unit, not times."
-    yield "No stock runtime reads the plan; it takes effect through the split command."
+    if not report.enforcement:
+        yield "No stock runtime reads the plan; it takes effect through --enforce-plan or split."
     yield "Rewrites take effect on every runtime."
 
 

@@ -31,6 +31,10 @@ _PARTIAL = re.compile(
     re.DOTALL,
 )
 _ADAPTER = re.compile(r"Selected adapter: (?P<name>.*?), arch=(?P<details>.*)")
+# CompiledModel makes each output's buffer for the stored shape. Where the size depends on the data,
+# an app must bring a larger one, and LiteRT does not say how large.
+_OUTGROWN = "Custom allocation is too small"
+_ENLARGEMENT, _MAX_ENLARGEMENTS = 16, 4
 
 
 @dataclass(frozen=True)
@@ -192,8 +196,15 @@ class LoadedModel(Closing):
         self, inputs: Mapping[str, ArrayLike], signature: str | None = None
     ) -> dict[str, NDArray[Any]]:
         """Run a signature, by default the first. On the CPU, inputs may change their shape."""
-        outputs: dict[str, NDArray[Any]] = self._call("run", *self._request(inputs, signature))
-        return outputs
+        key, arrays = self._request(inputs, signature)
+        for _ in range(_MAX_ENLARGEMENTS):
+            try:
+                return dict(self._call("run", key, arrays))
+            except RuntimeFailure as failure:
+                if failure.status != "fails" or _OUTGROWN not in failure.log:
+                    raise
+            self._call("enlarge_outputs", key, _ENLARGEMENT)
+        return dict(self._call("run", key, arrays))
 
     def time_us(
         self, inputs: Mapping[str, ArrayLike], signature: str | None = None, *, runs: int = 1

@@ -24,6 +24,10 @@ def _port(name: str, details: dict[str, Any]) -> tuple[str, tuple[int, ...], str
     return name, shape, dtype if isinstance(dtype, str) else np.dtype(dtype).name
 
 
+def _size(shape: tuple[int, ...], dtype: str) -> int:
+    return int(np.prod(shape)) * np.dtype(dtype).itemsize
+
+
 class _Interpreted:
     def __init__(self, model: str | bytes, xnnpack: bool, threads: int) -> None:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -125,14 +129,21 @@ class _Compiled:
             buffer.write(arrays[name].reshape(-1).view("i1"))
         return lambda: self.model.run_by_index(index, inputs, outputs)
 
+    def enlarge_outputs(self, key: str, factor: int) -> None:
+        from ai_edge_litert.tensor_buffer import TensorBuffer
+
+        _, outputs = self.buffers[key]
+        sizes = [_size(*_port("", buffer.get_tensor_details())[1:]) for buffer in outputs]
+        memory = (np.zeros(max(size, 1) * factor, np.int8) for size in sizes)
+        outputs[:] = map(TensorBuffer.create_from_host_memory, memory)
+
     def results(self, key: str) -> Arrays:
         found = {}
-        for (name, _, _), buffer in zip(
+        for (name, shape, dtype), buffer in zip(
             self._ports(key, "output"), self.buffers[key][1], strict=True
         ):
-            _, shape, dtype = _port(name, buffer.get_tensor_details())
             # Bytes both ways, because the Python buffers lack types such as int16.
-            data = buffer.read(int(np.prod(shape)) * np.dtype(dtype).itemsize, np.int8)
+            data = buffer.read(_size(shape, dtype), np.int8)
             found[name] = np.array(data).view(dtype).reshape(shape)
         return found
 
@@ -166,6 +177,11 @@ class Worker:
         assert isinstance(model, _Compiled)
         _, bare = model.signatures.get("", (0, {"inputs": [], "outputs": []}))
         return any(len(set(bare[end])) < len(bare[end]) for end in ("inputs", "outputs"))
+
+    def enlarge_outputs(self, handle: int, key: str, factor: int) -> None:
+        model = self.models[handle]
+        assert isinstance(model, _Compiled)
+        model.enlarge_outputs(key, factor)
 
     def unload(self, handle: int) -> None:
         del self.models[handle]

@@ -46,6 +46,7 @@ class _GraphWriter:
         pointers, writer = self.root.pointers, self.writer
         entries = (model.subgraphs[index] for index in model.entry_subgraphs)
         self.ends = {tensor for each in entries for tensor in each.inputs + each.outputs}
+        self.leavers = self._leavers(model)
         subgraphs = list(map(self._subgraph, model.subgraphs))
         pointers[schema.Model.subgraphs] = writer.references(subgraphs)
         pointers[schema.Model.operator_codes] = writer.references(self.code_refs)
@@ -57,6 +58,26 @@ class _GraphWriter:
             pointers[schema.Model.signature_defs] = writer.references(tables)
         self._update_metadata(model)
         return self.root.finish(writer)
+
+    def _leavers(self, model: Model) -> dict[Tensor, int]:
+        """Where the table is of each tensor that has left its subgraph, and may be in another.
+
+        Blockwise quantization names other tensors by index, so such a table can't move.
+        """
+        heirs = {subgraph.origin: subgraph for subgraph in model.subgraphs}
+        if None not in heirs and len(heirs) == len(self.subgraph_tables):
+            return {}
+        found = {}
+        for index, (stored, table) in enumerate(
+            zip(self.file.tensors, self.subgraph_tables, strict=True)
+        ):
+            staying = set(heirs[index].tensors if index in heirs else ())
+            for tensor, at in zip(stored, table.positions(schema.SubGraph.tensors), strict=True):
+                if tensor not in staying and not (
+                    tensor.quantization and tensor.quantization.details
+                ):
+                    found[tensor] = at
+        return found
 
     def _update_metadata(self, model: Model) -> None:
         old, new = self.file.model.metadata, model.metadata
@@ -112,6 +133,9 @@ class _GraphWriter:
             tensor = by_index.get(index) or Tensor(f"unused_{index}", "FLOAT32", (1,))
             if index < len(stored) and tensor is stored[index]:
                 refs.append(self._old(positions[index]))
+                continue
+            if tensor in self.leavers:
+                refs.append(self._old(self.leavers.pop(tensor)))
                 continue
             is_heir = index < len(stored) and tensor.origin == stored[index].origin
             name = tensor.name if is_heir or tensor in self.ends else self.names.unique(tensor.name)

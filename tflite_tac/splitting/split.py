@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import combinations
 from typing import Unpack
 
-from tflite_tac.errors import ModelError
+from tflite_tac.errors import ModelError, UsageError
 from tflite_tac.files import Chunk
 from tflite_tac.graph.model import EntryPoint, entry_points
-from tflite_tac.placement.forecast import Forecast
+from tflite_tac.placement.forecast import Forecast, forecast_model
 from tflite_tac.placement.plan import Plan
 from tflite_tac.placement.stored_plan import read_stored
 from tflite_tac.planning.options import PlanningOptions, given, planning_from
 from tflite_tac.planning.pipeline import plan_file
 from tflite_tac.report.text import plain_table
 from tflite_tac.report.wording import cost, counted, op_numbers, printable
+from tflite_tac.rewrites.passes.partitions import with_partitions_inlined
 from tflite_tac.serde.appended_zip import find_zip
 from tflite_tac.serde.new_model import model_chunks
 from tflite_tac.serde.reader import ModelFile, blaming, read_model
@@ -35,12 +37,18 @@ class Split:
     """A model's pieces and their manifest. Nothing is written until `save`."""
 
     def __init__(
-        self, manifest: m.Manifest, files: Files, warnings: Sequence[str], source: Source
+        self,
+        manifest: m.Manifest,
+        files: Files,
+        warnings: Sequence[str],
+        source: Source,
+        unsplit_loads: bool = True,
     ) -> None:
         self.manifest = manifest
         self.warnings = list(warnings)
         self._files = files
         self._source = source
+        self._unsplit_loads = unsplit_loads
 
     def save(self, folder: PathLike) -> None:
         """Write all of it or nothing. A former split there is replaced; other files stay."""
@@ -60,20 +68,24 @@ class Split:
         ]
         yield from plain_table(("piece", "device", "ops", "bytes", "estimate"), "llrrr", rows)
         yield ""
+        stock = estimates.forecast if self._unsplit_loads else None
         totals = {
             "split, with a start-up for each piece": estimates.split,
             "the plan, in one runtime": estimates.plan,
-            "unsplit, on a stock runtime": estimates.forecast,
+            "unsplit, on a stock runtime": stock,
             "unsplit, on the CPU alone": estimates.cpu_only,
         }
-        lines = [(name, cost(value, unit)) for name, value in totals.items()]
+        lines = [
+            (name, "does not load" if value is None else cost(value, unit))
+            for name, value in totals.items()
+        ]
         yield from plain_table(
             (f"profile {printable(self.manifest.profile)}", "estimate"), "lr", lines
         )
-        if len(signature.pieces) > 1 and estimates.split > min(
-            estimates.forecast, estimates.cpu_only
-        ):
+        if len(signature.pieces) > 1 and stock is not None and stock < estimates.split:
             yield "\nBy these estimates, the unsplit model is faster."
+        elif len(signature.pieces) > 1 and estimates.cpu_only < estimates.split:
+            yield "\nBy these estimates, the unsplit model is faster on the CPU alone."
 
     def _size(self, piece: m.PieceEntry) -> int:
         return sum(map(len, self._files[piece.file]))
@@ -96,14 +108,22 @@ def split(model: ModelInput, **options: Unpack[PlanningOptions]) -> Split:
         warnings.append("the pieces lack the model's TFLITE_METADATA and packed files")
     profile, devices = forecast.target.profile, tuple(forecast.target.names)
     manifest = m.Manifest(profile.name, profile.cost_unit, devices, signatures)
-    return Split(manifest, files, warnings, file.source)
+    return Split(manifest, files, warnings, file.source, forecast.loads is not False)
 
 
 def _plan(file: ModelFile, options: PlanningOptions) -> tuple[Forecast, Plan, list[str]]:
     planning, stored = planning_from(options), read_stored(file.model)
+    if planning.enforce_plan:
+        raise UsageError("split takes no enforce_plan: its pieces follow the plan by themselves")
+    inlined = with_partitions_inlined(file.model)
     if stored.found and not given(options):
-        return *stored.found, stored.warnings
-    planned = plan_file(file, planning, stored)
+        forecast, plan = stored.found
+        if inlined.sources:
+            devices = [[plan.assignments[i][op] for i, op in sites] for sites in inlined.sources]
+            forecast = forecast_model(inlined.model, forecast.target)
+            plan = replace(plan, assignments=devices)
+        return forecast, plan, stored.warnings
+    planned = plan_file(replace(file, model=inlined.model), planning, stored)
     warnings = list(planned.report.warnings)
     if stored.state == "stale" and not given(options):
         warnings.append(f"the stored plan is stale ({stored.problem}), so a new one is used")

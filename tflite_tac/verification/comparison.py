@@ -11,6 +11,7 @@ from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.model import entry_points
 from tflite_tac.graph.ops import RANDOM
 from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
+from tflite_tac.placement.calls import call_count, unlogged_cpu_ops
 from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
 from tflite_tac.serde.new_model import model_bytes
@@ -130,9 +131,10 @@ class Comparison:
         return self.runtime.load_cpu(loadable(file), xnnpack=backend == XNNPACK)
 
     def _compare_counts(self, adapter: str, is_software: bool, loaded: LoadedModel) -> None:
-        model, left = self.other.model, loaded.accelerator.cpu_ops
+        model = self.other.model
+        left = loaded.accelerator.cpu_ops + unlogged_cpu_ops(model)
         predicted = forecast_model(model, resolve_target("litert", DEFAULT_DEVICES)).cpu_ops
-        ops = sum(len(subgraph.ops) for subgraph in model.subgraphs)
+        ops = sum(len(subgraph.ops) for subgraph in model.subgraphs) - call_count(model)
         self.gpu = GpuRun(adapter, is_software, ops, left, predicted)
         if left > predicted:
             reasons = "; ".join(reason.strip() for reason in loaded.accelerator.reasons[:3])

@@ -1,0 +1,134 @@
+"""Measure what docs/enforce-plan.md publishes, with whichever LiteRT is first on the path.
+
+python -m benchmarks.enforce_plan follows MODEL...   # by LiteRT's profiler, and `verify --gpu`
+python -m benchmarks.enforce_plan random FIRST_SEED COUNT
+python -m benchmarks.enforce_plan times MODEL...     # ratios of load times and CPU times
+python -m benchmarks.enforce_plan write FOLDER MODEL...   # for other runtimes to load
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+import tflite_tac
+from tests.enforcing.harness import Profiler, departures, devices, on_both_devices, pinned_graph
+from tflite_tac.calibration.measure import fastest_runs_us
+from tflite_tac.runtime import Runtime
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.verification.verify import verify_in
+
+
+def outcome(runtime, profiler, original, result, path):
+    result.save(path)
+    if result.report.forecast.loads is False:
+        return "is forecast not to load", ""
+    # On a busy machine, the wait for a profiled run can time out.
+    wrong = departures(profiler, path) and departures(profiler, path)
+    failures = verify_in(runtime, original, path, gpu=True).failures
+    if not wrong and not failures:
+        return "follows" if result.report.enforcement else "follows, unchanged", ""
+    before = verify_in(runtime, original, original, gpu=True).failures
+    if any(failure.startswith("could not run") for failure in before):
+        return "the original does not run either", before[0]
+    if wrong:
+        return "DEPARTS", wrong[0]
+    if before and all(" on GPU" in failure for failure in failures):
+        return "follows; outputs differ, as the original's do", f"{failures[0]} | {before[0]}"
+    return "DIFFERS", failures[0]
+
+
+def follows(runtime, profiler, folder, *models):
+    counts = Counter()
+    for model in map(Path, models):
+        try:
+            result = on_both_devices(model)
+        except tflite_tac.ModelError:
+            counts["can't be annotated"] += 1
+            continue
+        verdict, detail = outcome(runtime, profiler, model, result, folder / "out.tflite")
+        size, shares = model.stat().st_size, result.report.forecast.by_device
+        grown = len(result.to_bytes()) - size
+        ops = f"{shares['GPU'].ops} on the GPU, {shares['CPU'].ops} on the CPU"
+        print(
+            f"{model.stem}: {ops}, +{grown:,} bytes ({grown / size:.1%}): {verdict} {detail[:400]}"
+        )
+        counts[verdict] += 1
+    print(dict(counts))
+
+
+def random(runtime, profiler, folder, first, count):
+    counts = Counter()
+    for seed in range(int(first), int(first) + int(count)):
+        model, options = pinned_graph(seed)
+        data = model_bytes(model)
+        try:
+            result = tflite_tac.annotate(data, enforce_plan=True, **options)
+        except tflite_tac.UsageError as error:
+            verdict, detail = "a pin to the GPU is refused", str(error)
+        else:
+            verdict, detail = outcome(runtime, profiler, data, result, folder / "out.tflite")
+            placed = devices(result.report)
+            if any(placed[pattern[1:-1]] != device for pattern, device in options["pin"].items()):
+                verdict = "DISOBEYS"
+        if not verdict.startswith("follows") or detail:
+            print(seed, verdict, detail[:400])
+        counts[verdict] += 1
+    print(dict(counts))
+
+
+def times(runtime, profiler, folder, *models):
+    slowdowns = []
+    for model in map(Path, models):
+        split, alone = folder / "split.tflite", folder / "alone.tflite"
+        result = on_both_devices(model)
+        result.save(split)
+        tflite_tac.annotate(model, enforce_plan=True, pin={"": "CPU"}).save(alone)
+        paths = {"original": model, "enforced": split, "CPU-only": alone}
+        loaded = {name: runtime.load_cpu(path) for name, path in paths.items()}
+        us = fastest_runs_us(loaded, 4, lambda done: None)
+        for each in loaded.values():
+            each.close()
+        starts = [[_start_s(path) for path in (model, split)] for _ in range(3)]
+        before, after = map(min, zip(*starts, strict=True))
+        slowdowns.append(us["CPU-only"] / us["original"])
+        print(
+            f"{model.stem}: on the CPU {us['enforced'] / us['original']:.2f}x, without XNNPACK "
+            f"{slowdowns[-1]:.2f}x; start {after / before:.2f}x, reported "
+            f"{result.report.enforcement.load_factor:.2f}x"
+        )
+    print(f"without XNNPACK: median {statistics.median(slowdowns):.2f}x")
+
+
+def _start_s(path):
+    """Loading and the first call, less a later call, in a new process with the GPU open."""
+    with Runtime() as runtime:
+        runtime.adapter()
+        began = time.perf_counter()
+        with runtime.load_gpu(path) as loaded:
+            load_s = time.perf_counter() - began
+            ports = next(iter(loaded.signatures.values())).inputs
+            inputs = {name: np.ones(port.shape, port.dtype) for name, port in ports.items()}
+            first, *later = loaded.time_us(inputs, runs=3)
+    return load_s + (first - min(later)) / 1e6
+
+
+def write(runtime, profiler, folder, destination, *models):
+    for model in map(Path, models):
+        with suppress(tflite_tac.ModelError):
+            if (result := on_both_devices(model)).report.enforcement:
+                result.save(Path(destination, model.name))
+
+
+if __name__ == "__main__":
+    commands = {each.__name__: each for each in (follows, random, times, write)}
+    if len(sys.argv) < 3 or sys.argv[1] not in commands:
+        sys.exit(__doc__)
+    sys.stdout.reconfigure(line_buffering=True)
+    with Runtime() as shared, Profiler() as asked, tempfile.TemporaryDirectory() as scratch:
+        commands[sys.argv[1]](shared, asked, Path(scratch), *sys.argv[2:])

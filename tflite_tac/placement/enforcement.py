@@ -1,0 +1,139 @@
+"""Choose the plan to enforce, at the prices that enforcing it brings.
+
+A start-up for each partition, and slower kernels for only some CPU ops, do not fit the solver's
+program. So it solves a few programs that each err on one side, and their answers, the greedy one
+and the runtime's own are compared at the true price.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+from tflite_tac.placement.cut import unpackers
+from tflite_tac.placement.forecast import Forecast
+from tflite_tac.placement.layout import ACCELERATOR, Arranger, Layout
+from tflite_tac.placement.pins import Pins
+from tflite_tac.placement.plan import Plan, plan
+from tflite_tac.placement.problem import Assignment
+from tflite_tac.placement.table import CostTable
+
+# Each trial lays the whole subgraph out, so a larger one gets fewer.
+_TRIAL_OPS = 20_000
+# Costs are estimates, and each call adds load time. Within this factor, fewer calls win.
+_AS_GOOD = 1.05
+
+
+def unlimited_plan(forecast: Forecast, strategy: str, pins: Pins) -> Plan:
+    """The plan for a runtime that keeps any number of partitions, and starts them all at once."""
+    target = forecast.target
+    devices = tuple(replace(device, max_partitions=None) for device in target.devices)
+    return plan(replace(forecast, target=replace(target, devices=devices)), strategy, pins)
+
+
+class Enforcer:
+    """Finds each subgraph's layout. `pins` are obeyed, save those of ops that unpack weights."""
+
+    def __init__(self, forecast: Forecast, strategy: str, pins: Pins) -> None:
+        self.forecast, self.strategy, self.pins = forecast, strategy, pins
+        self.cpu = forecast.target.cpu
+        self.plan = unlimited_plan(forecast, strategy, pins)
+
+    def layout(self, index: int, *, cpu_only: bool) -> Layout | None:
+        """None if the runtime does best, or what is asked, with the subgraph as it is."""
+        forecast, table = self.forecast, self.forecast.tables[index]
+        stock, planned = forecast.assignments[index], self.plan.assignments[index]
+        may_stay = not cpu_only and self._may_stay(index)
+        if may_stay and _agree(table, stock, planned):
+            return None
+        arranger = Arranger(table, forecast.target, self._unsafe(index))
+        is_greedy = self.strategy == "greedy"
+        lay_out = partial(arranger.layout, cpu_only=cpu_only, with_weights=is_greedy)
+        if is_greedy:
+            return lay_out(self._movable(index, arranger, planned))
+        starts = dict.fromkeys(self._movable(index, arranger, a) for a in self._starts(index))
+        layouts = [self._pruned(index, arranger, lay_out, each) for each in starts]
+        limit = _AS_GOOD * min(layout.cost for layout in layouts)
+        if may_stay and forecast.cost_of(forecast.assignments, [index]) <= limit:
+            return None
+        good = (layout for layout in layouts if layout.cost <= limit)
+        return min(good, key=lambda layout: (len(layout.called), layout.cost))
+
+    def _unsafe(self, index: int) -> Collection[int]:
+        barred = self.forecast.barred
+        return {op for subgraph, device, op in barred if (subgraph, device) == (index, ACCELERATOR)}
+
+    def _may_stay(self, index: int) -> bool:
+        """Whether what the runtime does by itself obeys the pins, and meets no hazard."""
+        stock, usable = self.forecast.assignments[index], self.forecast.usable[index]
+        weights = unpackers(self.forecast.tables[index].subgraph)
+        obeys = all(stock[op] == to or op in weights for op, to in self.pins[index].items())
+        return obeys and all(usable[device][op] for op, device in enumerate(stock))
+
+    def _movable(self, index: int, arranger: Arranger, assignment: Assignment) -> tuple[int, ...]:
+        """With each op that can't be called on the CPU, unless it is pinned."""
+        stays = arranger.immovable - self.pins[index].keys()
+        return tuple(self.cpu if op in stays else device for op, device in enumerate(assignment))
+
+    def _starts(self, index: int) -> Iterator[Assignment]:
+        yield self.plan.assignments[index]
+        yield from (other.assignments[index] for other in self._other_plans)
+        usable, pins = self.forecast.usable[index], self.pins[index]
+        yield [
+            pins.get(op, device if usable[device][op] else self.cpu)
+            for op, device in enumerate(self.forecast.assignments[index])
+        ]
+
+    @cached_property
+    def _other_plans(self) -> list[Plan]:
+        forecast, found = self.forecast, [unlimited_plan(self.forecast, "greedy", self.pins)]
+        slowdown = forecast.target.devices[self.cpu].without_xnnpack
+        for factor, restarts in ((1.0, True), (slowdown, False), (slowdown, True)):
+            tables = [_repriced(table, factor, restarts) for table in forecast.tables]
+            found.append(plan(replace(forecast, tables=tables), self.strategy, self.pins))
+        return found
+
+    def _pruned(
+        self, index: int, arranger: Arranger, lay_out: "partial[Layout]", assignment: Assignment
+    ) -> Layout:
+        """Give GPU partitions back to the CPU, the least useful first, as long as that pays."""
+        best, pinned = lay_out(assignment), self.pins[index].keys()
+        losses = [
+            (arranger.accelerated_cost(group) - arranger.cpu_cost(group.ops), group.ops)
+            for group in best.accelerated
+            if pinned.isdisjoint(group.ops)
+        ]
+        losers = [ops for loss, ops in sorted(losses, reverse=True) if loss > 0]
+        trials = [[op for ops in losers for op in ops]] if len(losers) > 1 else []
+        for ops in (trials + losers)[: max(2, _TRIAL_OPS // (len(assignment) + 1))]:
+            back = set(ops)
+            trial = [self.cpu if op in back else device for op, device in enumerate(assignment)]
+            if trial != list(assignment) and (layout := lay_out(trial)).cost < best.cost:
+                best, assignment = layout, trial
+        return best
+
+
+def _agree(table: CostTable, first: Assignment, second: Assignment) -> bool:
+    """It does not matter where weights are unpacked."""
+    pairs, weights = enumerate(zip(first, second, strict=True)), unpackers(table.subgraph)
+    return all(one == other or op in weights for op, (one, other) in pairs)
+
+
+def _repriced(table: CostTable, slowdown: float, restarts: bool) -> CostTable:
+    """As if every op that the GPU accepts were that much slower on the CPU. With `restarts`, each
+    upload pays a start-up, which is exact for a partition with one input."""
+    problem, cpu = table.problem, table.problem.cpu
+    costs = [
+        [
+            cost * slowdown if is_accepted and device == cpu else cost
+            for device, cost in enumerate(row)
+        ]
+        for row, is_accepted in zip(problem.costs, table.accepted(ACCELERATOR), strict=True)
+    ]
+    problem = replace(problem, costs=costs)
+    if restarts:
+        flows = [
+            flow._replace(upload=tuple(map(sum, zip(flow.upload, problem.startup, strict=True))))
+            for flow in problem.flows
+        ]
+        problem = replace(problem, flows=flows, startup=[0.0] * len(problem.startup))
+    return replace(table, problem=problem)

@@ -1,0 +1,222 @@
+"""`--enforce-plan`: change a model so that a stock runtime runs each op where the plan says."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+
+from tflite_tac.errors import TacError, UsageError
+from tflite_tac.graph import Model
+from tflite_tac.hardware.rulebook import RuleBook
+from tflite_tac.hardware.target import Target
+from tflite_tac.placement.cut import unpackers
+from tflite_tac.placement.enforcement import Enforcer
+from tflite_tac.placement.forecast import Forecast, forecast_model, graph_hazards, outermost_caller
+from tflite_tac.placement.layout import ACCELERATOR, Layout
+from tflite_tac.placement.plan import Plan, lifted_pins
+from tflite_tac.report.wording import cost
+from tflite_tac.rewrites.candidate import Candidate
+from tflite_tac.rewrites.passes.metadata import with_true_metadata
+from tflite_tac.rewrites.passes.partitions import with_partitions_inlined, with_partitions_raised
+from tflite_tac.rewrites.passes.result import PassResult, Site
+from tflite_tac.serde.reader import ModelFile, blaming
+
+# Keeping one op off the GPU makes a new edge, where another may go wrong. After this many rounds,
+# the whole subgraph does without the GPU.
+_PATIENT_ROUNDS = 8
+# The GPU looks for such tensors only in the subgraphs that it is offered.
+_DYNAMIC = "dynamic-tensor"
+
+
+def without_enforcement(model: Model) -> Model:
+    """The model with the calls of an earlier run undone, so that new ones never nest."""
+    return with_partitions_inlined(model).model
+
+
+def enforced_plan(start: Candidate, file: ModelFile) -> tuple[Candidate, Plan]:
+    """`enforced`, for a model that descends from the file's. If that one is laid out in just this
+    way already, it is kept, so that the file does not grow."""
+    with blaming(f"{file.source.name}: cannot enforce its plan"):
+        after, plan = enforced(start)
+    earlier = with_partitions_inlined(file.model).sources
+    if earlier and not after.steps and _is_round_trip(file.model, earlier, after):
+        after = replace(after, forecast=forecast_model(file.model, after.forecast.target))
+    return after, plan
+
+
+def _is_round_trip(model: Model, earlier: Sequence[Sequence[Site]], after: Candidate) -> bool:
+    new = after.forecast.model
+    outline = [[(each.name, len(each.ops)) for each in m.subgraphs] for m in (model, new)]
+    return outline[0] == outline[1] and all(
+        earlier[subgraph][op] == (index, position) or position in after.forecast.tables[index].calls
+        for index, sites in enumerate(after.sources)
+        for position, (subgraph, op) in enumerate(sites)
+    )
+
+
+def advice(start: Candidate) -> list[str]:
+    """A note on what the flag would gain, if anything."""
+    before = start.forecast
+    if not can_enforce(before.target):
+        return []
+    try:
+        after = enforced(start)[0].forecast
+    except TacError:
+        return []
+    gains = ["it loads"] if before.loads is False and after.loads is not False else []
+    old, new = (sum(hazard.strikes for hazard in each.hazards) for each in (before, after))
+    if new < old and not gains:
+        gains.append(f"hazards that strike go from {old} to {new}")
+    costs = [each.cost_of(each.assignments) for each in (before, after)]
+    if not gains and any(start.pins) and after.model is not before.model:
+        gains.append("a stock runtime obeys the pins")
+    if gains or costs[1] < costs[0]:
+        first, second = (cost(each, before.target.profile.cost_unit) for each in costs)
+        change = f"is {second}" if before.loads is False else f"goes from {first} to {second}"
+        gains.append(f"the estimate {change}")
+    return [f"With annotate --enforce-plan: {', and '.join(gains)}."] if gains else []
+
+
+def can_enforce(target: Target) -> bool:
+    """A file can only say "no delegate", so it can't choose between two accelerators."""
+    support = target.devices[ACCELERATOR].support
+    steers = isinstance(support, RuleBook) and support.skipped_prefix is not None
+    return len(target.devices) == 1 or (len(target.devices) == 2 and target.cpu == 1 and steers)
+
+
+def enforced(start: Candidate) -> tuple[Candidate, Plan]:
+    """The new model and its plan, which is its forecast unless the model can't load at all.
+
+    Raises UsageError for devices that a file can't steer, and for a pin that can't be held.
+    """
+    forecast, cpu = start.forecast, start.forecast.target.cpu
+    if not can_enforce(forecast.target):
+        raise UsageError(
+            "--enforce-plan steers LiteRT's GPU, listed before the CPU and with no other device; "
+            f"for {','.join(forecast.target.names)} of profile {forecast.target.profile.name}, "
+            "use split"
+        )
+    if cpu == ACCELERATOR:
+        return start, start.plan
+    if reason := _why_futile(forecast):
+        warning = f"the plan is not enforced, because the model would not load anyway: {reason}"
+        return start.after(PassResult(forecast.model, warnings=[warning])), start.plan
+
+    pins = lifted_pins(forecast, start.pins)
+    cpu_only = {each.subgraph for each in forecast.hazards if each.hazard.kind == _DYNAMIC}
+    first = enforcer = Enforcer(forecast, start.strategy, pins)
+    for attempt in count(1):
+        layouts = _layouts(enforcer, cpu_only)
+        bodies = _bodies(enforcer, layouts, cpu_only)
+        raised = with_partitions_raised(forecast.model, layouts, bodies)
+        after = start.after(raised)
+        if not (misplaced := list(_misplaced(layouts, raised, after.forecast))):
+            break
+        closing = {index for (index, _), reason in misplaced if reason is None} - cpu_only
+        sites = [site for site, reason in misplaced if reason is not None]
+        leaving = _leaving(enforcer, sites, is_patient=attempt < _PATIENT_ROUNDS)
+        if not closing and not any(leaving):
+            raise UsageError(_unheld(forecast, *misplaced[0]))
+        cpu_only |= closing
+        pins = [own | dict.fromkeys(ops, cpu) for own, ops in zip(pins, leaving, strict=True)]
+        enforcer = Enforcer(forecast, start.strategy, pins)
+    after = after.after(with_true_metadata(after.forecast.model, forecast.model))
+    return after, _plan(after.forecast, forecast, first.plan)
+
+
+def _leaving(enforcer: Enforcer, sites: list[Site], is_patient: bool) -> list[set[int]]:
+    """By subgraph, the ops to take off the GPU. For a pinned op, those are its neighbours."""
+    found: list[set[int]] = [set() for _ in enforcer.pins]
+    for index, op in sites:
+        table = enforcer.forecast.tables[index]
+        if not is_patient:
+            found[index].update(range(len(table.subgraph.ops)))
+        elif op in enforcer.pins[index]:
+            readers = (table.subgraph.readers.get(t, ()) for t in table.subgraph.ops[op].outputs)
+            found[index].update(table.predecessors[op], *readers)
+        else:
+            found[index].add(op)
+    return [ops - pins.keys() for ops, pins in zip(found, enforcer.pins, strict=True)]
+
+
+def _why_futile(forecast: Forecast) -> str | None:
+    """What stops the model from loading wherever its ops run."""
+    if forecast.loads is not False:
+        return None
+    on_cpu = [[forecast.target.cpu] * len(each) for each in forecast.assignments]
+    problems = graph_hazards(forecast.model, forecast.target, on_cpu, range(2))
+    hazards = (each.hazard for _, each in problems if each.certain)
+    fatal = (h.message for h in hazards if h.effect == "load-failure" and h.kind != _DYNAMIC)
+    return next(fatal, None)
+
+
+def _layouts(enforcer: Enforcer, cpu_only: set[int]) -> dict[int, Layout]:
+    own = (index for index, table in enumerate(enforcer.forecast.tables) if not table.caller)
+    layouts = {index: enforcer.layout(index, cpu_only=index in cpu_only) for index in own}
+    return {index: layout for index, layout in layouts.items() if layout}
+
+
+def _bodies(enforcer: Enforcer, layouts: dict[int, Layout], cpu_only: set[int]) -> list[int]:
+    """The bodies of composites that are to run on the CPU. The GPU would be offered their ops."""
+    forecast, found = enforcer.forecast, []
+    for index in range(len(forecast.tables)):
+        if caller := outermost_caller(forecast.tables, index):
+            subgraph, op = caller
+            if subgraph in layouts:
+                stays = all(op not in group.ops for group in layouts[subgraph].accelerated)
+            else:
+                stays = enforcer.pins[subgraph].get(op) == enforcer.cpu
+            found += [index] if stays or index in cpu_only else []
+    return found
+
+
+def _misplaced(
+    layouts: dict[int, Layout], raised: PassResult, after: Forecast
+) -> Iterator[tuple[Site, str | None]]:
+    """The ops that would not run where their layout says, or would go wrong at its new edges.
+
+    Each comes with the reason why it must leave the GPU, or None if its subgraph must be CPU-only.
+    """
+    wanted = {(i, op) for i, each in layouts.items() for g in each.accelerated for op in g.ops}
+    for index, layout in layouts.items():
+        for group in layout.accelerated:
+            if not group.inputs:
+                yield from (((index, op), "it would read only constants") for op in group.ops)
+    sources = raised.sources or ()
+    for each in after.hazards if sources else ():
+        if each.hazard.kind == _DYNAMIC:
+            yield from ((sources[each.subgraph][op], None) for op in each.ops)
+    for index, sites in enumerate(sources):
+        table, weights = after.tables[index], unpackers(after.tables[index].subgraph)
+        for op, source in enumerate(sites):
+            if source[0] not in layouts or op in table.calls:
+                continue
+            is_taken = after.assignments[index][op] == ACCELERATOR
+            hazard = after.barred.get((index, ACCELERATOR, op))
+            if source in wanted and (hazard or not is_taken):
+                refusals = table.verdicts[ACCELERATOR][op].refusals or ("it would be stranded",)
+                yield source, hazard.message if hazard else refusals[0]
+            elif is_taken and op in weights and hazard:
+                readers = table.subgraph.readers.get(table.subgraph.ops[op].outputs[0], ())
+                blamed = wanted.intersection(sites[reader] for reader in readers)
+                yield from (
+                    (site, hazard.message if blamed else None) for site in blamed or [source]
+                )
+            elif is_taken and op not in weights and source not in wanted:
+                yield source, None
+
+
+def _unheld(forecast: Forecast, site: Site, reason: str | None) -> str:
+    op = forecast.model.subgraphs[site[0]].ops[site[1]]
+    return (
+        f"op {site[1]} of subgraph {site[0]} ({op.label} {op.name[-80:]!r}) can't run where it is "
+        f"pinned once the plan is enforced: {reason or 'its size would depend on the data'}"
+    )
+
+
+def _plan(after: Forecast, before: Forecast, least: Plan) -> Plan:
+    """No enforced plan is cheaper than the best one that pays a single start-up."""
+    plan = replace(least, assignments=after.assignments)
+    if least.slack is None:
+        return plan
+    price, bound = after.cost_of(after.assignments), before.cost_of(least.assignments) - least.slack
+    return replace(plan, slack=price - bound if price > bound * (1 + 1e-9) else 0.0)

@@ -1,0 +1,140 @@
+"""Move partitions into subgraphs of their own, and put them back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tflite_tac.analysis.propagation import Shapes, proven_shapes
+from tflite_tac.graph import Model, Op, Subgraph, Tensor
+from tflite_tac.graph.edit import renumbered, rewired, with_ops, with_tensors
+from tflite_tac.placement.calls import (
+    CPU_ONLY,
+    call,
+    is_cpu_only,
+    partition_calls,
+    partition_name,
+)
+from tflite_tac.placement.cut import Group
+from tflite_tac.placement.layout import ACCELERATOR, Layout
+from tflite_tac.rewrites.passes.result import PassResult, Site
+
+
+def with_partitions_raised(
+    model: Model, layouts: Mapping[int, Layout], cpu_only: Sequence[int] = ()
+) -> PassResult:
+    """Lay these subgraphs out, and shut delegates out of those in `cpu_only` as they are.
+
+    New subgraphs come last, and share the weights. A call descends from its group's first op.
+    """
+    if not layouts and not cpu_only:
+        return PassResult(model)
+    subgraphs = list(model.subgraphs)
+    sources = [[(index, op) for op in range(len(each.ops))] for index, each in enumerate(subgraphs)]
+    # Nothing prepares a CPU-only caller before the GPU is set up, so stored shapes must be true.
+    shapes = proven_shapes(model) if any(each.is_cpu_only for each in layouts.values()) else {}
+    for index, layout in sorted(layouts.items()):
+        caller, name = model.subgraphs[index], model.subgraph_names[index]
+        results = {t: _result(t, caller) for group in layout.called for t in _ends(group, caller)}
+        calls = {}
+        for number, group in enumerate(layout.called):
+            outputs = _ends(group, caller)
+            calls[group] = call(len(subgraphs), group.inputs, outputs)
+            title = partition_name(name, number, cpu_only=group.device != ACCELERATOR)
+            subgraphs.append(_callee(caller, group, title, shapes))
+            sources.append([(index, op) for op in group.positions])
+        ops = [
+            with_tensors(caller.ops[node] if isinstance(node, int) else calls[node], results)
+            for node in layout.order
+        ]
+        members = [[node] if isinstance(node, int) else node.ops for node in layout.order]
+        edges = _carried(caller.control_edges, members)
+        subgraphs[index] = replace(caller, ops=tuple(ops), control_edges=edges)
+        sources[index] = [(index, each[0]) for each in members]
+    for index in {*cpu_only, *(index for index, each in layouts.items() if each.is_cpu_only)}:
+        subgraphs[index] = replace(subgraphs[index], name=CPU_ONLY + subgraphs[index].name)
+    return PassResult(replace(model, subgraphs=tuple(subgraphs)), sources)
+
+
+def _ends(group: Group, caller: Subgraph) -> list[Tensor]:
+    """The GPU can't build a partition without outputs, so one of dead ops returns its last."""
+    return group.outputs or list(caller.ops[group.ops[-1]].outputs)
+
+
+def _result(tensor: Tensor, caller: Subgraph) -> Tensor:
+    """An op goes by its output's name, so that name moves with the op, unless the app needs it."""
+    return tensor if tensor in caller.outputs else replace(tensor, name=f"{tensor.name}/returned")
+
+
+def _callee(caller: Subgraph, group: Group, name: str, shapes: Shapes) -> Subgraph:
+    def own(tensor: Tensor, suffix: str) -> Tensor:
+        shape = shapes.get(tensor, tensor.shape) if tensor.is_resizable else tensor.shape
+        return replace(tensor, name=f"{tensor.name}/{suffix}", shape=shape, origin=None)
+
+    outputs = _ends(group, caller)
+    new = {tensor: own(tensor, "passed") for tensor in group.inputs}
+    new |= {tensor: own(tensor, "computed") for tensor in outputs if tensor in caller.outputs}
+    ops = tuple(caller.ops[position] for position in group.positions)
+    edges = _carried(caller.control_edges, [[position] for position in group.positions])
+    return rewired(Subgraph(name, tuple(group.inputs), tuple(outputs), ops, edges), new)
+
+
+def _carried(
+    edges: Sequence[tuple[int, int]] | None, members: list[list[int]]
+) -> tuple[tuple[int, int], ...] | None:
+    """Control edges between the nodes that now hold their ops."""
+    if edges is None:
+        return None
+    node_of = {op: node for node, ops in enumerate(members) for op in ops}
+    pairs = ((node_of[a], node_of[b]) for a, b in edges if a in node_of and b in node_of)
+    return tuple(dict.fromkeys(pair for pair in pairs if pair[0] < pair[1]))
+
+
+def with_partitions_inlined(model: Model) -> PassResult:
+    """Undo `with_partitions_raised`. The ops keep the order in which they ran."""
+    calls = partition_calls(model)
+    if not calls and not any(map(is_cpu_only, model.subgraphs)):
+        return PassResult(model)
+    inlined = {
+        index: {at: callee for at, callee in found.items() if _fits(model, index, at, callee)}
+        for index, found in calls.items()
+    }
+    # Only a hand-made file has a call inside a called partition. The inner one stays.
+    gone = {callee for found in inlined.values() for callee in found.values()}
+    gone = {callee for index in inlined.keys() - gone for callee in inlined[index].values()}
+    numbers = {old: new for new, old in enumerate(sorted(set(range(len(model.subgraphs))) - gone))}
+    subgraphs, sources = [], []
+    for index in numbers:
+        own = {at: callee for at, callee in inlined.get(index, {}).items() if callee in gone}
+        subgraph, sites = _inlined(model, index, own)
+        subgraph = replace(subgraph, name=subgraph.name.removeprefix(CPU_ONLY))
+        subgraphs.append(renumbered(subgraph, numbers))
+        sources.append(sites)
+    signatures = tuple(replace(each, subgraph=numbers[each.subgraph]) for each in model.signatures)
+    return PassResult(replace(model, subgraphs=tuple(subgraphs), signatures=signatures), sources)
+
+
+def _fits(model: Model, index: int, position: int, called: int) -> bool:
+    """Whether the callee computes each of its results, which a later rewrite may have changed."""
+    op, callee = model.subgraphs[index].ops[position], model.subgraphs[called]
+    computed = {tensor for tensor in callee.outputs if tensor in callee.producers}
+    has_all = len(op.present_inputs) == len(op.inputs) == len(callee.inputs) + 1
+    return has_all and len(computed) == len(callee.outputs) == len(op.outputs)
+
+
+def _inlined(model: Model, index: int, calls: Mapping[int, int]) -> tuple[Subgraph, list[Site]]:
+    caller = model.subgraphs[index]
+    new: dict[Tensor, Tensor] = {}
+    ops: list[tuple[int, Op]] = []
+    sites: list[Site] = []
+    for position, op in enumerate(caller.ops):
+        if position not in calls:
+            ops.append((position, with_tensors(op, new)))
+            sites.append((index, position))
+            continue
+        callee = model.subgraphs[calls[position]]
+        for inner, outer in zip(callee.inputs, op.present_inputs[1:], strict=True):
+            new[inner] = new.get(outer, outer)
+        for inner, outer in zip(callee.outputs, op.outputs, strict=True):
+            new |= {inner: outer} if outer in caller.outputs else {outer: inner}
+        ops += [(position, with_tensors(each, new)) for each in callee.ops]
+        sites += [(calls[position], at) for at in range(len(callee.ops))]
+    return with_ops(caller, ops) if calls else caller, sites
