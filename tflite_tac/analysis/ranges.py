@@ -141,7 +141,16 @@ class Ranges:
         # CAST reads the stored integers of a quantized tensor.
         found = type_range(source.dtype) if source.is_quantized else self.of(source)
         truncates = type_range(source.dtype) is ANY_VALUE and type_range(dtype) is not ANY_VALUE
-        return ANY_VALUE if truncates else found
+        return _truncated(found) if truncates else found
+
+
+def _truncated(values: Range) -> Range:
+    """With room for the rounding of the floats, which a range of real numbers does not show."""
+    slack = 1 + max(map(abs, values)) / 256
+    if not math.isfinite(slack):
+        return ANY_VALUE
+    low, high = int(values.low - slack), int(values.high + slack)
+    return Range(max(low, 0) if values.low >= 0 else low, high)
 
 
 def _activated(op: Op, found: Range) -> Range:
@@ -226,6 +235,9 @@ _WITHIN_INPUT = group(POOLS, RESIZES, "MEAN REDUCE_MAX REDUCE_MIN DEQUANTIZE")
 _UNARY: dict[str, Callable[[Range], Range]] = {
     **{Activation(code).name: methodcaller("clipped", *ends) for code, ends in CLAMPS.items()},
     "NEG": lambda x: _difference(_ZERO, x),
+    **dict.fromkeys(
+        ("FLOOR", "CEIL", "ROUND"), lambda x: Range(float(np.floor(x.low)), float(np.ceil(x.high)))
+    ),
     "ABS": _magnitude,
     "SQUARE": _square,
     "SQRT": _root,

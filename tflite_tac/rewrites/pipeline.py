@@ -10,6 +10,7 @@ from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
 from tflite_tac.rewrites.passes.result import PassResult
 from tflite_tac.rewrites.passes.static_shapes import with_static_shapes
+from tflite_tac.rewrites.restructure import restructured
 from tflite_tac.rewrites.search import improve
 from tflite_tac.rewrites.selection import Selection, select_rules
 
@@ -46,6 +47,12 @@ def apply_forced_rules(start: Candidate, run: Run) -> Candidate:
 
 def legalize(start: Candidate, run: Run) -> Candidate:
     return improve(start, run.rules) if run.options.rewrite else start
+
+
+def restructure(start: Candidate, run: Run) -> Candidate:
+    if not run.options.rewrite:
+        return start
+    return restructured(start, run.options, run.rules.passes, lambda each: legalize(each, run))
 
 
 def if_it_pays(stage: Stage) -> Stage:
@@ -86,6 +93,7 @@ def _force(start: Candidate, rules: Selection) -> tuple[Candidate, list[str]]:
 
 PIPELINE: tuple[Stage, ...] = (
     apply_forced_rules,
+    restructure,
     legalize,
     if_it_pays(fix_shapes),
     update_metadata,

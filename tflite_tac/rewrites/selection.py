@@ -9,6 +9,12 @@ from tflite_tac.hardware.target import Target
 from tflite_tac.rewrites.rule import Rule
 from tflite_tac.rewrites.rules import RULES
 
+PASSES = (
+    *("infer-shapes", "unroll-loops", "inline-branches", "inline-composites"),
+    *("expand-recurrent-ops", "int32-indices"),
+)
+"""They can be skipped, and listed in a profile, as rules can."""
+
 
 class RuleIndex:
     """Some rules, by the op type that they look at."""
@@ -28,6 +34,7 @@ class Selection:
     by_device: dict[int, RuleIndex]
     """For each accelerator ahead of the CPU; or for the CPU, if it is listed first."""
     allow_lossy: bool
+    passes: frozenset[str] = frozenset(PASSES)
     bugs: dict[str, str] = field(default_factory=dict)
     """For each rule that has raised an error on a sound op in this run, a warning."""
 
@@ -36,27 +43,37 @@ def select_rules(
     target: Target, forced: Sequence[str], skipped: Sequence[str], allow_lossy: bool
 ) -> Selection:
     wanted, unwanted = _named(forced, "--rule"), _named(skipped, "--skip-rule")
+    if forced_passes := _passes(forced):
+        raise UsageError(f"--rule: {min(forced_passes)} is a pass, which only --rewrite applies")
     for rule in wanted:
         if rule in unwanted:
             raise UsageError(f"rule {rule.name} is given to both --rule and --skip-rule")
         if rule.lossy and not allow_lossy:
             raise UsageError(f"rule {rule.name} changes results, so it needs --allow-lossy")
     usable = [r for r in RULES.values() if r not in unwanted and (allow_lossy or not r.lossy)]
-    by_device = {}
+    by_device, passes = {}, set[str]()
     for index, device in enumerate(target.devices[: max(target.cpu, 1)]):
         own = device.rewrites
         listed = usable if own is None else _named(own, f"the rewrites of {device.name}")
+        passes.update(PASSES if own is None else _passes(own))
         by_device[index] = RuleIndex(r for r in usable if r in listed and not r.canonical)
     canonical = RuleIndex(rule for rule in usable if rule.canonical)
-    return Selection(RuleIndex(wanted), canonical, by_device, allow_lossy)
+    allowed = frozenset(passes - _passes(skipped))
+    return Selection(RuleIndex(wanted), canonical, by_device, allow_lossy, allowed)
+
+
+def _words(names: Sequence[str]) -> list[str]:
+    return " ".join(names).lower().replace("_", "-").replace(",", " ").split()
+
+
+def _passes(names: Sequence[str]) -> set[str]:
+    return set(_words(names)).intersection(PASSES)
 
 
 def _named(names: Sequence[str], where: str) -> list[Rule]:
-    found = []
-    for text in names:
-        for name in text.lower().replace("_", "-").replace(",", " ").split():
-            if name not in RULES:
-                hint = suggestion(name, RULES) or f"; the rules are {', '.join(sorted(RULES))}"
-                raise UsageError(f"{where}: unknown rule {name!r}{hint}")
-            found.append(RULES[name])
-    return found
+    known = [*RULES, *PASSES]
+    for name in _words(names):
+        if name not in known:
+            hint = suggestion(name, known) or f"; the rules are {', '.join(sorted(known))}"
+            raise UsageError(f"{where}: unknown rule {name!r}{hint}")
+    return [RULES[name] for name in _words(names) if name in RULES]

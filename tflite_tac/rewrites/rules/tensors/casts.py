@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tflite_tac.analysis.dims import dims
+from tflite_tac.analysis.integers import INT32, LOOKUPS, is_long
 from tflite_tac.analysis.ranges import Ranges, type_range
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.graph.builtin import TYPE_CODES
@@ -13,11 +14,9 @@ from tflite_tac.rewrites.builder import Builder, Declined, operands, present, va
 from tflite_tac.rewrites.emit.basics import cast
 from tflite_tac.rewrites.rule import rule
 
-_INT32 = type_range("INT32")
 _TYPE_OPTIONS = ("output_type", "out_type")
 _ELEMENTWISE = COMPARISONS | group("ADD SUB MUL NEG MAXIMUM MINIMUM FLOOR_MOD RANGE")
 _WRAPPING = ("ADD", "SUB", "MUL")
-_LOOKUPS = ("GATHER", "GATHER_ND")
 
 # The inputs that hold values, whose type the first output has too, if it is a number.
 _VALUES = {
@@ -32,17 +31,17 @@ _VALUES = {
 @rule("int64-to-int32", _VALUES)
 def int64_to_int32(op: Op, build: Builder) -> list[Tensor]:
     """INT64 indices, shapes and values that are sure to fit become INT32."""
-    if not any(map(_is_long, op.tensors)):
+    if not any(map(is_long, op.tensors)):
         raise Declined("it has no INT64 tensor")
     ranges = build.ranges()
     every = range(len(op.inputs))
-    values = [at for at in every[_VALUES[op.type]] if _is_long(op.inputs[at])]
-    others = [at for at in every if at not in every[_VALUES[op.type]] and _is_long(op.inputs[at])]
+    values = [at for at in every[_VALUES[op.type]] if is_long(op.inputs[at])]
+    others = [at for at in every if at not in every[_VALUES[op.type]] and is_long(op.inputs[at])]
     # Inputs of one kind must have one type, so each kind changes as a whole or not at all.
     # A lookup fails on an index outside its table, so any valid one fits.
-    narrowed = others if op.type in _LOOKUPS or _all_fit(ranges, op, others) else []
-    outputs = [output for output in op.outputs if _is_long(output)]
-    if _all_fit(ranges, op, values) and all(_INT32.holds(ranges.of_output(op, t)) for t in outputs):
+    narrowed = others if op.type in LOOKUPS or _all_fit(ranges, op, others) else []
+    outputs = [output for output in op.outputs if is_long(output)]
+    if _all_fit(ranges, op, values) and all(INT32.holds(ranges.of_output(op, t)) for t in outputs):
         narrowed += values
     else:
         outputs = []
@@ -53,7 +52,7 @@ def int64_to_int32(op: Op, build: Builder) -> list[Tensor]:
 
 def _all_fit(ranges: Ranges, op: Op, positions: list[int]) -> bool:
     tensors = filter(None, (op.inputs[position] for position in positions))
-    return all(_INT32.holds(ranges.of(tensor)) for tensor in tensors)
+    return all(INT32.holds(ranges.of(tensor)) for tensor in tensors)
 
 
 def _narrow(op: Op, build: Builder, positions: list[int], outputs: list[Tensor]) -> list[Tensor]:
@@ -71,7 +70,7 @@ def _narrow(op: Op, build: Builder, positions: list[int], outputs: list[Tensor])
 def _index_source(build: Builder, op: Op, position: int) -> Tensor:
     """A valid index that is made from a float need not pass through INT64."""
     tensor = present(op.input(position))
-    before = build.producer(tensor) if op.type in _LOOKUPS and position == 1 else None
+    before = build.producer(tensor) if op.type in LOOKUPS and position == 1 else None
     source = before.input(0) if before and before.type == "CAST" else None
     return source if source and source.dtype == "FLOAT32" else tensor
 
@@ -97,7 +96,7 @@ def merge_casts(op: Op, build: Builder) -> Tensor:
 def cast_to_int64_last(op: Op, build: Builder) -> list[Tensor]:
     """An op that only moves values does so before their CAST to INT64, not after."""
     values = moved(op)
-    if len(values) != 1 or not _is_long(values[0]):
+    if len(values) != 1 or not is_long(values[0]):
         raise Declined("it does not move one INT64 tensor")
     narrow = _before_widening(build, values[0])
     if narrow is None:
@@ -109,9 +108,9 @@ def cast_to_int64_last(op: Op, build: Builder) -> list[Tensor]:
 
 def _before_widening(build: Builder, tensor: Tensor) -> Tensor | None:
     """The input of the CAST that makes this INT64 tensor, if INT32 holds all of its values."""
-    before = build.producer(tensor) if _is_long(tensor) else None
+    before = build.producer(tensor) if is_long(tensor) else None
     source = before.input(0) if before and before.type == "CAST" else None
-    fits = source and not source.is_quantized and _INT32.holds(type_range(source.dtype))
+    fits = source and not source.is_quantized and INT32.holds(type_range(source.dtype))
     return source if fits else None
 
 
@@ -123,7 +122,7 @@ def _commutes_with_narrowing(op: Op) -> bool:
         return False
     values = [tensor for tensor in op.inputs[_VALUES[op.type]] if tensor]
     # With two that vary, one op on the CPU would become two CASTs there.
-    return all(map(_is_long, values)) and sum(not tensor.is_constant for tensor in values) <= 1
+    return all(map(is_long, values)) and sum(not tensor.is_constant for tensor in values) <= 1
 
 
 def _narrowed_first(op: Op, build: Builder) -> Tensor:
@@ -141,10 +140,6 @@ def _cast(build: Builder, tensor: Tensor, dtype: str) -> Tensor:
         if values.astype("f4").item() != values.item():
             raise Declined("a GPU reads a lone constant as a float, which would round this one")
     return result
-
-
-def _is_long(tensor: Tensor | None) -> bool:
-    return tensor is not None and tensor.dtype == "INT64" and not tensor.is_quantized
 
 
 _NARROW = ("BOOL", "INT8", "UINT8", "INT16", "UINT16")

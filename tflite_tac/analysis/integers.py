@@ -1,0 +1,86 @@
+"""Which ops on INT64 tensors would give the same results on INT32 ones.
+
+A tensor can be narrowed if its values fit. It can also be if only its low 32 bits matter: those of
+a sum or a product depend on no others, and a valid index has no others.
+"""
+
+from collections.abc import Mapping
+
+from tflite_tac.analysis.ranges import ANY_VALUE, Range, Ranges, type_range
+from tflite_tac.graph import Op, Subgraph, Tensor
+from tflite_tac.graph.facts import is_pure
+from tflite_tac.graph.ops import COMPARISONS, MOVERS, group
+
+INT32 = type_range("INT32")
+LOOKUPS = group("GATHER GATHER_ND EMBEDDING_LOOKUP")
+
+WRAPPING: dict[str, slice] = {
+    **MOVERS,
+    **dict.fromkeys(("ADD", "SUB", "MUL", "NEG"), slice(None)),
+    **dict.fromkeys(("SUM", "CUMSUM"), slice(0, 1)),
+}
+"""Ops whose results' low bits follow from the low bits of these inputs."""
+_EXACT = group(
+    COMPARISONS,
+    "CAST MAXIMUM MINIMUM FLOOR_MOD FLOOR_DIV ABS SIGN RANGE REDUCE_MAX REDUCE_MIN TOPK_V2",
+    "ARG_MAX ARG_MIN SHAPE ONE_HOT",
+)
+
+
+def is_long(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.dtype == "INT64" and not tensor.is_quantized
+
+
+def long_ranges(subgraph: Subgraph, assumed: Mapping[Tensor, Range]) -> dict[Tensor, Range]:
+    """The range of each INT64 tensor, if those in `assumed` keep to theirs."""
+    ranges = Ranges(subgraph.producer, assumed)
+    return {tensor: ranges.of(tensor) for tensor in subgraph.tensors if is_long(tensor)}
+
+
+def narrowable(subgraph: Subgraph, ranges: Mapping[Tensor, Range]) -> set[int]:
+    """The positions of the ops whose INT64 tensors can all become INT32."""
+    needed_whole: set[Tensor | None] = set(subgraph.outputs)
+    found = set()
+    for position, op in reversed(list(enumerate(subgraph.ops))):
+        if not any(map(is_long, op.tensors)):
+            continue
+        whole = _read_whole(op)
+        wraps = op.type in WRAPPING and not op.activation
+        results = [t for t in op.outputs if not wraps or t in needed_whole]
+        fits = all(INT32.holds(ranges[t]) for t in whole + results if t in ranges)
+        if fits and (wraps or op.type in _EXACT) and is_pure(op):
+            found.add(position)
+        needed_whole.update(whole if position in found else op.inputs)
+    return found
+
+
+def _read_whole(op: Op) -> list[Tensor]:
+    """The inputs of which more than the low 32 bits matter."""
+    if op.type in LOOKUPS or (op.type == "CAST" and op.outputs[0].dtype == "INT32"):
+        return []
+    every = range(len(op.inputs))
+    low = every[WRAPPING[op.type]] if op.type in WRAPPING and not op.activation else ()
+    return [tensor for at, tensor in enumerate(op.inputs) if tensor and at not in low]
+
+
+def casts_of_floats(subgraph: Subgraph) -> list[Tensor]:
+    """The INT64 tensors that a CAST makes of floats."""
+    return [
+        op.outputs[0]
+        for op in subgraph.ops
+        if op.type == "CAST"
+        and op.has_operands
+        and is_long(op.outputs[0])
+        and op.present_inputs[0].dtype.startswith("FLOAT")
+    ]
+
+
+def index_sources(subgraph: Subgraph) -> set[Tensor | None]:
+    """The integer tensors that some lookup's indices are computed from."""
+    found: set[Tensor | None] = set()
+    for op in reversed(subgraph.ops):
+        if op.type in LOOKUPS:
+            found.add(op.operand("indices"))
+        if not found.isdisjoint(op.outputs):
+            found.update(t for t in op.present_inputs if type_range(t.dtype) != ANY_VALUE)
+    return found

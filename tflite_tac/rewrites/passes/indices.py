@@ -1,0 +1,79 @@
+"""Do INT64 index arithmetic in INT32, where only its readers show that this is safe."""
+
+from collections.abc import Collection, Container, Iterable
+from dataclasses import replace
+
+from tflite_tac.analysis.integers import (
+    INT32,
+    casts_of_floats,
+    index_sources,
+    is_long,
+    long_ranges,
+    narrowable,
+)
+from tflite_tac.analysis.ranges import Range
+from tflite_tac.graph import Model, Op, Subgraph, Tensor
+from tflite_tac.graph.builtin import TYPE_CODES
+from tflite_tac.rewrites.emit.basics import cast
+from tflite_tac.rewrites.passes.editing import SitedOps, builder_for, edited, is_editable
+from tflite_tac.rewrites.passes.result import PassResult, Step
+
+NAME = "int32-indices"
+
+MODEST = 2**16
+"""Integers of unknown size are narrowed if values up to this can't overflow. A hash could."""
+
+_TYPE_OPTIONS = ("output_type", "out_data_type", "out_type")
+
+
+def with_int32_indices(model: Model) -> PassResult:
+    """It leaves a subgraph to the rule `int64-to-int32` if that one can do as much."""
+    new = {}
+    for index, subgraph in enumerate(model.subgraphs):
+        if not any(is_long(tensor) for tensor in subgraph.producers) or not is_editable(subgraph):
+            continue
+        casts, proven = casts_of_floats(subgraph), long_ranges(subgraph, {})
+        unbounded = (tensor for tensor in casts if not INT32.holds(proven[tensor]))
+        ranges = ranges_within(subgraph, index_sources(subgraph).intersection(unbounded), MODEST)
+        positions = narrowable(subgraph, ranges)
+        written = [tensor for at in positions for tensor in subgraph.ops[at].outputs]
+        if any(t in casts or (is_long(t) and not INT32.holds(proven[t])) for t in written):
+            new[index] = narrowed(subgraph, index, positions)
+    return edited(model, new, (Step(index, None, NAME) for index in new))
+
+
+def ranges_within(
+    subgraph: Subgraph, sources: Iterable[Tensor | None], most: int
+) -> dict[Tensor, Range]:
+    """The ranges of the INT64 tensors, if these sources stay below `most` either way."""
+    return long_ranges(subgraph, {t: Range(1 - most, most - 1) for t in sources if t})
+
+
+def narrowed(subgraph: Subgraph, index: int, positions: Container[int]) -> SitedOps:
+    """These ops work on INT32. Each INT64 tensor is still written, by a CAST that may be dead."""
+    twins: dict[Tensor, Tensor] = {}
+    ops: SitedOps = []
+    for position, op in enumerate(subgraph.ops):
+        new = _on_twins(op, twins) if position in positions else [op]
+        ops += [((index, position), each) for each in new]
+    return ops
+
+
+def _on_twins(op: Op, twins: dict[Tensor, Tensor]) -> Collection[Op]:
+    build = builder_for(op.name, NAME)
+    for tensor in filter(is_long, op.present_inputs):
+        twins[tensor] = twins.get(tensor) or cast(build, tensor, "INT32")
+    inputs = tuple(tensor and twins.get(tensor, tensor) for tensor in op.inputs)
+    longs = list(filter(is_long, op.outputs))
+    twins |= {t: replace(t, name=build.name, dtype="INT32", origin=None) for t in longs}
+    if op.type == "CAST" and longs and inputs[0] and inputs[0].dtype == "INT32":
+        twins[longs[0]] = inputs[0]
+    else:
+        types = {n: TYPE_CODES["INT32"] for n in _TYPE_OPTIONS if longs and op.options.get(n)}
+        outputs = tuple(twins.get(tensor, tensor) for tensor in op.outputs)
+        build.append(
+            replace(op, inputs=inputs, outputs=outputs, options=op.options.changed(**types))
+        )
+    for tensor in longs:
+        build.add("CAST", [twins[tensor]], [tensor])
+    return build.ops
