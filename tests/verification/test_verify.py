@@ -235,7 +235,8 @@ def test_the_gpu_is_compared_with_the_cpu_and_the_forecast(verify, runtime):
     result = verify(chain("ggcg"), chain("ggcg"), gpu=True)
     assert result.passed
     assert (result.gpu.ops, result.gpu.cpu_ops, result.gpu.forecast_cpu_ops) == (4, 2, 2)
-    assert (result.outputs[-1].backend, result.outputs[-1].tolerance) == ("GPU", 1e-3)
+    rows = [(o.backend, o.tolerance) for o in result.outputs[2:]]
+    assert rows == [("GPU", 1e-3), ("GPU-float16", 0.05)]
     assert ("software driver" in str(result)) == runtime.adapter().is_software
 
 
@@ -250,7 +251,27 @@ def test_a_wrong_forecast_fails(verify, monkeypatch):
 def test_a_wrong_result_on_the_gpu_alone_fails(verify):
     g = GraphBuilder()
     model = g.model(g.op("PAD", [g.input([2, 3, 4]), g.ints([[1, 0], [0, 2], [1, 1]])], [3, 5, 6]))
-    assert [o.passed for o in verify(model, model, gpu=True).outputs] == [True, True, False]
+    result = verify(model, model, gpu=True, precision="float32")
+    assert [o.passed for o in result.outputs] == [True, True, False]
+
+
+@pytest.mark.accelerator
+def test_an_overflow_fails_in_float16_alone(verify):
+    model = binary(value=1e6)
+    failed = [o.backend for o in verify(model, model, gpu=True).outputs if not o.passed]
+    assert failed == ["GPU-float16"]
+    assert verify(model, model, gpu=True, precision="FP32").passed
+    with pytest.raises(tflite_tac.UsageError, match="unknown precision 'half'"):
+        verify(model, model, gpu=True, precision="half")
+
+
+def test_nan_on_xnnpack_alone_fails_though_the_original_has_it_too(verify):
+    g = GraphBuilder()
+    mask = g.constant([[0] * 16, [-np.inf] * 16])
+    model = g.model(g.op("SOFTMAX", [g.op("ADD", [g.input([2, 16]), mask])], beta=1.0))
+    (failure,) = verify(model, model).failures
+    assert "differs on XNNPACK" in failure
+    assert "the original does so too" in failure
 
 
 def test_exit_status(tmp_path):

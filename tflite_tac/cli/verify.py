@@ -18,6 +18,9 @@ def verify(
     gpu: Annotated[
         bool, typer.Option("--gpu", help="Also run OTHER on the GPU, and check the forecast.")
     ] = False,
+    precision: Annotated[
+        str | None, option("float16|float32", "Check the GPU in this one. [default: both]")
+    ] = None,
     inputs: InputsOption = None,
     tolerance: Annotated[
         float | None, option("SHARE", "The error allowed, as a share of an output's range.")
@@ -32,6 +35,7 @@ def verify(
         original,
         other,
         gpu=gpu,
+        precision=precision,
         inputs=inputs,
         tolerance=tolerance,
         seed=seed,

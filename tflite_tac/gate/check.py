@@ -55,6 +55,7 @@ def check(
     max_cpu_ops: int | None = None,
     min_gpu_share: float | str | None = None,
     max_latency_ms: float | None = None,
+    max_risks: int | None = None,
     allow_fallback: Texts | None = None,
     waive: Texts | None = None,
     baseline: PathLike | None = None,
@@ -184,7 +185,10 @@ def _warnings(jobs: list[_Job], checked: list[ModelCheck], settings: Config) -> 
     for pattern in settings.models:
         if pattern not in used:
             yield f'{settings.path}: models."{pattern}" matches none of these models'
-    known = {*WAIVERS, *(hazard.kind for report in reports for hazard in report.hazards)}
+    known = {
+        *WAIVERS,
+        *(hazard.kind for report in reports for hazard in report.hazards + report.risks),
+    }
     for name in sorted({name for job in jobs for name in job.budgets.waive} - known):
         hint = suggestion(name, known) or f"; name a hazard's kind, or {', '.join(WAIVERS)}"
         yield f"--waive {name} waives nothing{hint}"

@@ -15,7 +15,7 @@ from tflite_tac.report.markup import Markup, tag
 from tflite_tac.report.model import as_plain
 from tflite_tac.report.report import EXPLORER, checked_format
 from tflite_tac.report.report import FORMATS as REPORT_FORMATS
-from tflite_tac.report.summary import TextTable
+from tflite_tac.report.summary import TextTable, risk_words
 from tflite_tac.report.wording import cost, counted, printable, short
 
 FORMATS = (*REPORT_FORMATS, "junit")
@@ -72,6 +72,8 @@ def _figures(model: ModelCheck) -> list[str]:
 def _status_line(model: ModelCheck) -> str:
     line = f"{_LABELS[model.status]} {short(model.path, _MAX_PATH)}"
     figures = "{} ops on the CPU, GPU share {}, {}".format(*_figures(model))
+    if model.report and model.report.risks:
+        figures += f"; {risk_words(model.report, model.path)}"
     return f"{line}: {figures}" if model.report else line
 
 
@@ -118,7 +120,10 @@ def _markdown(result: CheckData) -> str:
         if warnings := _warnings(result):
             yield from (*(line for item in warnings for line in markdown.finding_lines(item)), "")
         for model in models:
-            if found := _findings(model):
+            found = _findings(model)
+            if model.report and model.report.risks:
+                found.append(Finding(risk_words(model.report, model.path), [], []))
+            if found:
                 yield from (f"#### {markdown.escaped(short(model.path, _MAX_PATH))}", "")
                 yield from (line for item in found for line in markdown.finding_lines(item))
                 yield ""

@@ -28,6 +28,7 @@ def judge(path: str, report: Report, budgets: Budgets, baseline: Baseline | None
     for names, failure in _dangers(report):
         (waived if budgets.waive & {failure.check, *names} else failures).append(failure)
     failures += [*_cpu_ops(report, budgets), *_share(report, budgets), *_latency(report, budgets)]
+    failures += _risks(report, budgets)
     newly = None
     if baseline:
         _require_comparable(report, baseline)
@@ -59,6 +60,16 @@ def _dangers(report: Report) -> Iterator[tuple[list[str], Failure]]:
     if report.stored_plan == "stale":
         message = "the stored plan does not fit the graph; annotate the model again"
         yield [], Failure("stale-plan", None, None, message, [], [])
+
+
+def _risks(report: Report, budgets: Budgets) -> Iterator[Failure]:
+    risks = [risk for risk in report.risks if risk.kind not in budgets.waive]
+    if (limit := budgets.max_risks) is not None and len(risks) > limit:
+        found = [hazard_finding(report, group, is_risk=True) for group in by_kind(risks)]
+        details = [f"{each.headline}: {each.details[0]}" for each in found]
+        message = f"{counted(len(risks), 'risk')}; the limit is {limit:,}"
+        ops = [Ops(risk.subgraph, risk.ops) for risk in risks]
+        yield Failure("max-risks", len(risks), limit, message, details, ops)
 
 
 def _cpu_ops(report: Report, budgets: Budgets) -> Iterator[Failure]:
@@ -138,6 +149,9 @@ def _costs_against(
 def _notes(report: Report, budgets: Budgets, newly: list[Ops] | None) -> Iterator[str]:
     if newly is not None:
         yield f"newly on the CPU: {described(report, newly) if newly else 'no op'}"
+    if budgets.max_risks is None:
+        for group in by_kind(report.risks):
+            yield f"risk {hazard_finding(report, group, is_risk=True).headline}"
     if report.forecast.loads is None:
         yield some((short(reason, 160) for reason in report.forecast.reasons), 2)
     if budgets.max_latency_ms is not None:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
+from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.graph.facts import unknown_parts
 
 CPU, GPU = "CPU", "GPU"
+FLOAT16, FLOAT32 = PRECISIONS = ("float16", "float32")
+"""What a device computes in. An app gets the first on the GPU, unless it asks for the second."""
 
 WITHOUT_XNNPACK = 2.5
 """docs/enforce-plan.md has the measurement."""
@@ -64,6 +67,11 @@ class Support:
     """Whether its runtime partitions around each DEQUANTIZE of a float16 constant."""
     runs_composites: bool = False
     """Whether a composite that it accepts runs as one kernel, in place of its body."""
+    precision: str = FLOAT32
+
+    def configured(self, **settings: object) -> Self:
+        """As an app sets the device up, by field of `RuleBook`. This base has no settings."""
+        return self
 
     @property
     def hazard_kinds(self) -> Collection[str]:
@@ -74,6 +82,10 @@ class Support:
 
     def graph_hazards(self, model: Model, taken: Sequence[Collection[int]]) -> list[GraphHazard]:
         """`taken` holds, for each subgraph, the ops that the forecast gives to the device."""
+        return []
+
+    def graph_risks(self, model: Model, taken: Sequence[Collection[int]]) -> list[GraphHazard]:
+        """What goes wrong for values, or on phones, that the file neither shows nor rules out."""
         return []
 
 
@@ -105,6 +117,10 @@ class Device:
     without_xnnpack: float = WITHOUT_XNNPACK
     """For the CPU: how many times slower an op is in a subgraph that delegates skip."""
 
+    @property
+    def precision(self) -> str:
+        return self.support.precision
+
     def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
         """The CPU takes everything, so that every model has a plan."""
         if self.name == CPU:
@@ -124,6 +140,14 @@ class Device:
         if self.supported_ops is not None and not names & self.supported_ops:
             return [f"{op.label} is not among the profile's supported_ops"]
         return []
+
+
+def checked_precision(text: str) -> str:
+    """One of PRECISIONS, from its name in any letter case, or from fp16 or fp32."""
+    name = str(text).strip().lower().replace("fp", "float")
+    if name not in PRECISIONS:
+        raise UsageError(f"unknown precision {text!r}; choose from {', '.join(PRECISIONS)}")
+    return name
 
 
 def device_names(text: str) -> list[str]:

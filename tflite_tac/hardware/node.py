@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tflite_tac.analysis.ranges import MAX_LOOK_BACK, Range, Ranges
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.ops import op_schema
+from tflite_tac.hardware.device import FLOAT32
 
 ANY_VERSION = 2**31
 
@@ -122,9 +123,11 @@ class DelegatedGraph:
         index: int,
         taken: Sequence[Collection[int]],
         kernels: Mapping[str, Kernel],
+        precision: str = FLOAT32,
     ) -> None:
         """`taken` holds the positions of the device's ops, for each subgraph of the model."""
         self.model, self.index, self.all_taken, self.kernels = model, index, taken, kernels
+        self.precision = precision
         self.subgraph = model.subgraphs[index]
         self.taken = set(taken[index])
         self._outputs = set(self.subgraph.outputs)

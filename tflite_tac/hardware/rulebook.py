@@ -13,7 +13,15 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.graph.ops import OpTypes, group, op_schema
-from tflite_tac.hardware.device import ACCEPTED, Effect, GraphHazard, Hazard, Support, Verdict
+from tflite_tac.hardware.device import (
+    ACCEPTED,
+    FLOAT32,
+    Effect,
+    GraphHazard,
+    Hazard,
+    Support,
+    Verdict,
+)
 from tflite_tac.hardware.node import DelegatedGraph, Kernel, Node, is_fp16_weight
 
 Check = TypeVar("Check", bound=Callable[..., Any])
@@ -53,6 +61,9 @@ class HazardRule(Requirement):
     scope: Scope
     evidence: str
     certain: bool
+    is_risk: bool
+    precision: str | None
+    """The only one in which it happens."""
 
 
 class Rules:
@@ -82,6 +93,8 @@ class Rules:
         scope: Scope = OP,
         evidence: str = "",
         certain: bool = True,
+        is_risk: bool = False,
+        precision: str | None = None,
     ) -> Callable[[Check], Check]:
         """Declare what goes wrong with accepted ops. The evidence is by default the book's.
 
@@ -89,11 +102,20 @@ class Rules:
         """
 
         def declare(check: Check) -> Check:
-            head = checked_ops(ops), kind, _text(check, {}), check
-            self.declared.append(HazardRule(*head, effect, way_out, scope, evidence, certain))
+            text = _text(check, {})
+            where = scope, evidence, certain, is_risk, precision
+            self.declared.append(
+                HazardRule(checked_ops(ops), kind, text, check, effect, way_out, *where)
+            )
             return check
 
         return declare
+
+    def risk(
+        self, ops: OpTypes, kind: str, effect: Effect, way_out: str, **more: Any
+    ) -> Callable[[Check], Check]:
+        """Declare what may go wrong, as for `hazard`. The check has the scope SUBGRAPH."""
+        return self.hazard(ops, kind, effect, way_out, scope=SUBGRAPH, is_risk=True, **more)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +131,10 @@ class RuleBook(Support):
     accepts_all: bool = False
     folds_fp16_weights: bool = False
     runs_composites: bool = False
+    precision: str = FLOAT32
+
+    def configured(self, **settings: Any) -> Self:
+        return replace(self, **settings)
 
     def extended(
         self,
@@ -158,15 +184,30 @@ class RuleBook(Support):
         return Verdict((), tuple(hazards), node.is_general)
 
     def graph_hazards(self, model: Model, taken: Sequence[Collection[int]]) -> list[GraphHazard]:
-        graphs = [DelegatedGraph(model, index, taken, self.kernels) for index in range(len(taken))]
-        whole = [
+        graphs = self._graphs(model, taken)
+        whole = self._in_subgraphs(graphs, risks=False)
+        return whole + [hazard for graph in graphs for hazard in self._among_neighbours(graph)]
+
+    def graph_risks(self, model: Model, taken: Sequence[Collection[int]]) -> list[GraphHazard]:
+        return self._in_subgraphs(self._graphs(model, taken), risks=True)
+
+    def _graphs(self, model: Model, taken: Sequence[Collection[int]]) -> list[DelegatedGraph]:
+        return [
+            DelegatedGraph(model, index, taken, self.kernels, self.precision)
+            for index in range(len(taken))
+        ]
+
+    def _in_subgraphs(self, graphs: list[DelegatedGraph], risks: bool) -> list[GraphHazard]:
+        return [
             self._placed(rule, graph, found)
             for rule in self.hazards
-            if rule.scope == SUBGRAPH
+            if rule.scope == SUBGRAPH and rule.is_risk == risks and self._applies(rule)
             for graph in graphs
             for found in rule.check(graph)
         ]
-        return whole + [hazard for graph in graphs for hazard in self._among_neighbours(graph)]
+
+    def _applies(self, rule: Requirement) -> bool:
+        return not isinstance(rule, HazardRule) or rule.precision in (None, self.precision)
 
     def _among_neighbours(self, graph: DelegatedGraph) -> Iterator[GraphHazard]:
         by_key = {
@@ -189,7 +230,7 @@ class RuleBook(Support):
     def _by_scope(self) -> dict[tuple[str, Scope | None], list[Any]]:
         """The rules for each op: requirements under None, and hazards under their scope."""
         found: dict[tuple[str, Scope | None], list[Any]] = {}
-        for rule in self.rules:
+        for rule in filter(self._applies, self.rules):
             scope = rule.scope if isinstance(rule, HazardRule) else None
             for key in self.kernels if EVERY_OP in rule.ops else rule.ops:
                 found.setdefault((key, scope), []).append(rule)

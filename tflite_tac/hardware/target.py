@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Tensor
-from tflite_tac.hardware.device import CPU, Device, device_names
+from tflite_tac.hardware.device import CPU, FLOAT16, Device, device_names
 from tflite_tac.hardware.plugins import as_device, installed_hardware, load_installed
 from tflite_tac.hardware.profile import Profile, load_profile
 from tflite_tac.hardware.protocol import Hardware
@@ -24,6 +24,8 @@ class Target:
 
     profile: Profile
     devices: tuple[Device, ...]
+    precision: str = FLOAT16
+    """What the app lets its accelerators compute in."""
 
     @property
     def names(self) -> list[str]:
@@ -32,6 +34,19 @@ class Target:
     @property
     def cpu(self) -> int:
         return self.names.index(CPU)
+
+    def at_precision(self, precision: str) -> "Target":
+        if precision == self.precision:
+            return self
+        return replace(self.configured(precision=precision), precision=precision)
+
+    def configured(self, **settings: object) -> "Target":
+        """With these fields set in each accelerator's rule book."""
+        devices = (
+            d if d.name == CPU else replace(d, support=d.support.configured(**settings))
+            for d in self.devices
+        )
+        return replace(self, devices=tuple(devices))
 
     def moved_bytes(self, tensor: Tensor) -> int:
         return tensor.nbytes if self.profile.prices_stored_shapes or not tensor.is_resizable else 0

@@ -135,6 +135,15 @@ class Forecast:
         return found
 
     @cached_property
+    def risks(self) -> list[PlacedHazard]:
+        """Plans don't avoid these, so they are only sought when somebody asks."""
+        return [
+            PlacedHazard(risk.hazard, device, risk.subgraph, risk.ops, True)
+            for device, each in enumerate(self.target.devices[: self.target.cpu + 1])
+            for risk in each.support.graph_risks(self.model, _taken(self.assignments, device))
+        ]
+
+    @cached_property
     def barred(self) -> dict[tuple[int, int, int], Hazard]:
         """By subgraph, device and op: why a plan must not use a device that accepts the op."""
         causes = [(p.subgraph, device, p.barred_ops, p.hazard) for device, p in self.graph_hazards]
@@ -211,9 +220,13 @@ def graph_hazards(
         (device, problem)
         for device in devices
         for problem in target.devices[device].support.graph_hazards(
-            model, [{op for op, d in enumerate(each) if d == device} for each in assignments]
+            model, _taken(assignments, device)
         )
     ]
+
+
+def _taken(assignments: list[list[int]], device: int) -> list[set[int]]:
+    return [{op for op, d in enumerate(each) if d == device} for each in assignments]
 
 
 def follow_callers(tables: Sequence[CostTable], assignments: list[list[int]]) -> None:

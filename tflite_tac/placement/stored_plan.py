@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tflite_tac.errors import TacError
 from tflite_tac.graph import Model, Op, Subgraph
-from tflite_tac.hardware.device import Device, Support, Verdict
+from tflite_tac.hardware.device import FLOAT16, Device, Support, Verdict, checked_precision
 from tflite_tac.hardware.profile import Profile, load_built_in, profile_from
 from tflite_tac.hardware.target import Target
 from tflite_tac.placement.forecast import Forecast, forecast_model
@@ -51,13 +51,14 @@ def _provenance(model: Model, target: Target, plan: Plan, options: Mapping[str, 
     profile, sizes = target.profile, []
     # That table describes the user's machine, and no cost depends on it.
     settings = {k: v for k, v in profile.settings.items() if normal_key(k) != "calibration"}
-    if own := [device for device in target.devices if device not in profile.devices.values()]:
+    if own := [device for device in target.devices if device.is_users]:
         moving = (t for subgraph in model.subgraphs for t in subgraph.tensors if not t.is_constant)
         sizes = sorted(set(map(target.moved_bytes, moving)))
     return Provenance(
         profile=profile.name,
         cost_unit=profile.cost_unit,
         options={"devices": target.names, "strategy": plan.strategy}
+        | ({} if target.precision == FLOAT16 else {"precision": target.precision})
         | {name: value for name, value in options.items() if value},
         slack=plan.slack,
         fingerprint=fingerprint(model),
@@ -167,7 +168,8 @@ def _rebuild(
         Section(provenance.options, PROVENANCE).text("strategy"),
         None if provenance.slack is None else Section(vars(provenance), PROVENANCE).number("slack"),
     )
-    return Target(profile, tuple(devices)), plan
+    precision = checked_precision(provenance.options.get("precision", FLOAT16))
+    return Target(profile, tuple(devices)).at_precision(precision), plan
 
 
 def _is_whole(op: rm.OpMetadata, devices: int) -> bool:

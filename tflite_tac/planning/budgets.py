@@ -85,6 +85,7 @@ class Budgets:
     tolerance: Annotated[
         float, _as_slack("How much worse than the baseline may pass. [default: 2%]", "SHARE")
     ] = 0.02
+    max_risks: Annotated[int | None, _as_count("The most risks that may be left.", "N")] = None
 
     @property
     def cpu_op_limit(self) -> int | None:

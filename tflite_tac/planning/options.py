@@ -7,6 +7,7 @@ from functools import partial
 from typing import Annotated, Any, TypedDict, TypeVar
 
 from tflite_tac.errors import UsageError, suggestion
+from tflite_tac.hardware.device import FLOAT16, checked_precision
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
 from tflite_tac.hardware.target import DEFAULT_DEVICES, Devices, Target, resolve_target
 from tflite_tac.placement.pins import Filters
@@ -65,6 +66,10 @@ class PlanningOptions(TypedDict, total=False):
             "NAME|FILE",
             is_path=True,
         ),
+    ]
+    precision: Annotated[
+        str | None,
+        Option("What the app computes in on the GPU. [default: float16]", "float16|float32"),
     ]
     strategy: Annotated[
         str | None, Option("optimal, or greedy as the runtime is. [default: optimal]", "NAME")
@@ -137,7 +142,7 @@ def planning_from(options: PlanningOptions) -> Planning:
         raise UsageError(f"unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}")
     target = resolve_target(
         values.get("profile", DEFAULT_PROFILE), values.get("devices", DEFAULT_DEVICES)
-    )
+    ).at_precision(checked_precision(values.get("precision", FLOAT16)))
     filters, rewriting = _filled(Filters, values), _filled(RewriteOptions, values)
     warnings, enforces = tuple(_warnings(values, target)), bool(values.get("enforce_plan"))
     return Planning(target, strategy, filters, rewriting, warnings, enforce_plan=enforces)

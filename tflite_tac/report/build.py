@@ -85,6 +85,8 @@ def build_report(
             for b in blockers
         ],
         hazards=[_hazard(placed, target.names) for placed in forecast.hazards],
+        precision=target.precision,
+        risks=[_hazard(placed, target.names) for placed in forecast.risks],
         rewrites=[],
         rewrite_effect=None,
         notes=_notes(forecast),

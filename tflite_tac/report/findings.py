@@ -73,6 +73,7 @@ def _refusal(op: OpReport) -> Reason:
 _MAX_MESSAGE = 240
 _MAX_REASONS = 2
 _EFFECTS = {"wrong-output": "wrong output", "load-failure": "the model will not load"}
+_RISKED = {"wrong-output": "the output may be wrong", "load-failure": "the model may not load"}
 
 Place = tuple[int, Sequence[int]]
 """A subgraph, and some of its ops."""
@@ -95,7 +96,8 @@ class Findings:
 
 def findings(report: ReportData, max_blockers: int) -> list[Findings]:
     """Those lists that are not empty. Every kind of hazard and every rule is in them."""
-    lists = [_blockers(report, max_blockers), _hazards(report), _doubts(report), _rewrites(report)]
+    lists = [_blockers(report, max_blockers), _hazards(report), _risks(report)]
+    lists += [_doubts(report), _rewrites(report)]
     if report.enforcement:
         lines = enforcement_lines(report.enforcement)
         lists.append(Findings("Enforced plan", [Finding(line, [], []) for line in lines]))
@@ -146,6 +148,11 @@ def _hazards(report: ReportData) -> Findings:
     return Findings("Hazards", [hazard_finding(report, each) for each in by_kind(report.hazards)])
 
 
+def _risks(report: ReportData) -> Findings:
+    items = [hazard_finding(report, each, is_risk=True) for each in by_kind(report.risks)]
+    return Findings("Risks", items)
+
+
 def by_kind(hazards: Sequence[HazardReport]) -> list[list[HazardReport]]:
     """Those that strike come first."""
     groups: dict[tuple[bool, str, str, str], list[HazardReport]] = {}
@@ -155,10 +162,11 @@ def by_kind(hazards: Sequence[HazardReport]) -> list[list[HazardReport]]:
     return list(groups.values())
 
 
-def hazard_finding(report: ReportData, group: list[HazardReport]) -> Finding:
+def hazard_finding(report: ReportData, group: list[HazardReport], is_risk: bool = False) -> Finding:
     first = group[0]
     places: list[Place] = [(hazard.subgraph, hazard.ops) for hazard in group]
-    effect = f"{_EFFECTS.get(first.effect, first.effect)} on the {short(first.device)}"
+    effects = _RISKED if is_risk else _EFFECTS
+    effect = f"{effects.get(first.effect, first.effect)} on the {short(first.device)}"
     if not first.strikes:
         effect += ", if it ever runs there"
     others = len({hazard.message for hazard in group}) - 1

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
+from tflite_tac.hardware.device import FLOAT16
 from tflite_tac.placement.stored_plan import StoredPlan
 
 FORMAT = 1
@@ -217,6 +218,10 @@ class ReportData:
     subgraphs: list[SubgraphReport]
     enforcement: Enforcement | None = None
     """None unless the graph has been changed so that a stock runtime follows the plan."""
+    precision: str = FLOAT16
+    """What the app is taken to compute in on the GPU."""
+    risks: list[HazardReport] = field(default_factory=list)
+    """What goes wrong for values that the file neither shows nor rules out."""
 
     @property
     def op_count(self) -> int:

@@ -1,5 +1,6 @@
 """The verdict and the tables, in words that text, Markdown and HTML then lay out."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -40,11 +41,20 @@ def verdict(report: ReportData) -> list[str]:
         when = "" if "CPU" in blamed else f" with the {names}"
         return [f"A stock runtime will not load this model{when}."]
     sentences = [_worth(report, names)]
+    if report.risks:
+        sentences.append(f"It has {risk_words(report, report.model)}.")
     if forecast.cpu_ops < report.op_count:
         sentences.append(_fallback(report))
     if forecast.loads:
         return [*sentences, "The model loads."]
     return [*sentences, "Whether the model loads depends on the app."]
+
+
+def risk_words(report: ReportData, path: str) -> str:
+    """How many risks there are, and the command that settles them."""
+    model = shlex.quote(short(path or "MODEL", 200))
+    command = f"tflite-tac check {model} --inputs SAMPLES.npz"
+    return f"{counted(len(report.risks), 'risk')} in {report.precision}; to settle, run `{command}`"
 
 
 def _worth(report: ReportData, names: str) -> str:

@@ -1,5 +1,6 @@
 """Run two models in LiteRT, and compare their outputs."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +11,7 @@ from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.model import entry_points
 from tflite_tac.graph.ops import RANDOM
+from tflite_tac.hardware.device import FLOAT16
 from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
 from tflite_tac.placement.calls import call_count, unlogged_cpu_ops
 from tflite_tac.placement.forecast import forecast_model
@@ -19,11 +21,14 @@ from tflite_tac.serde.provenance import history
 from tflite_tac.serde.reader import ModelFile
 from tflite_tac.verification.calls import CallSequence
 from tflite_tac.verification.difference import (
+    Difference,
     Runs,
     difference,
     hardly_varies,
+    has_nan,
     has_no_numbers,
     is_label,
+    without_nan,
 )
 from tflite_tac.verification.inputs import Arrays
 from tflite_tac.verification.logits import Logits, paired_logits, returning
@@ -33,8 +38,10 @@ FLOAT_TOLERANCE = 1e-5
 GPU_TOLERANCE = 1e-3
 LOOSE_TOLERANCE = 0.05
 """For lossy rewrites, and for quantized models on any but the builtin kernels."""
+FLOAT16_TOLERANCE = 0.05
+"""Rounding alone costs real networks up to 0.03, and an overflow costs them 0.3 or more."""
 
-BUILTIN, XNNPACK, GPU = "CPU", "XNNPACK", "GPU"
+BUILTIN, XNNPACK, GPU, GPU_FLOAT16 = "CPU", "XNNPACK", "GPU", "GPU-float16"
 
 Outputs = dict[tuple[str, str], Runs]
 """By signature and name."""
@@ -102,7 +109,7 @@ class Comparison:
                 return
             self._compare(backend, self.sequence, expected, found)
 
-    def compare_on_gpu(self) -> None:
+    def compare_on_gpu(self, precisions: Sequence[str]) -> None:
         adapter = self.runtime.adapter()
         if adapter is None:
             self.problems.append("could not run on the GPU: LiteRT finds none on this machine")
@@ -112,22 +119,26 @@ class Comparison:
         # The accelerator compiles for the stored shapes. Those calls come first, state and all.
         kept = [index for index, call in enumerate(self.sequence.calls) if not call.is_resized]
         sequence = CallSequence([self.sequence.calls[index] for index in kept])
-        try:
-            if not kept:
-                raise RuntimeFailure("it takes only inputs of the stored shapes")
-            loaded = self._load(self.other, GPU)
-            self.notes += loaded.notes
-            self._compare_counts(adapter.name, adapter.is_software, loaded)
-            found = sequence.outputs(loaded)
-        except RuntimeFailure as failure:
-            self.problems.append(f"could not run the other model on the GPU: {failure}")
-            return
-        expected = self.expected[self._judge]
-        self._compare(GPU, sequence, [expected[index] for index in kept], found)
+        expected = [self.expected[self._judge][index] for index in kept]
+        for precision in precisions:
+            backend = GPU_FLOAT16 if precision == FLOAT16 else GPU
+            try:
+                if not kept:
+                    raise RuntimeFailure("it takes only inputs of the stored shapes")
+                loaded = self._load(self.other, backend)
+                if self.gpu is None:
+                    self.notes += loaded.notes
+                    self._compare_counts(adapter.name, adapter.is_software, loaded)
+                self._compare(backend, sequence, expected, sequence.outputs(loaded))
+            except RuntimeFailure as failure:
+                where = f"the GPU{' in float16' * (precision == FLOAT16)}"
+                self.problems.append(f"could not run the other model on {where}: {failure}")
+                if not kept or failure.status == "hangs":
+                    return
 
     def _load(self, file: ModelFile, backend: str) -> LoadedModel:
-        if backend == GPU:
-            return self.runtime.load_gpu(loadable(file))
+        if backend in (GPU, GPU_FLOAT16):
+            return self.runtime.load_gpu(loadable(file), enforce_f32=backend == GPU)
         return self.runtime.load_cpu(loadable(file), xnnpack=backend == XNNPACK)
 
     def _compare_counts(self, adapter: str, is_software: bool, loaded: LoadedModel) -> None:
@@ -156,7 +167,7 @@ class Comparison:
             return
         for (key, name), want in self._by_output(sequence, expected).items():
             tensor = self.entries[key].outputs[name]
-            error, detail = difference(want, got[key, name], tensor)
+            error, detail = self._difference(backend, (key, name), want, got[key, name])
             allowed = self._tolerance(backend, tensor)
             is_in_doubt = error > allowed and backend != self._judge
             if is_in_doubt and (spread := self._spread(key, name)) > allowed / 2:
@@ -167,9 +178,24 @@ class Comparison:
                     allowed = max(allowed, 2 * spread)
             self.outputs.append(OutputComparison(key, name, backend, error, allowed, detail))
 
+    def _difference(self, backend: str, end: tuple[str, str], want: Runs, got: Runs) -> Difference:
+        """NaN that only XNNPACK gives is a fault, even if it gives the same for the original."""
+        tensor = self.entries[end[0]].outputs[end[1]]
+        if backend != XNNPACK or backend == self._judge:
+            return difference(want, got, tensor, is_narrow=backend == GPU_FLOAT16)
+        right = without_nan(want, self._by_output(self.sequence, self.expected[BUILTIN])[end])
+        if right is None:
+            return difference(want, got, tensor)
+        fault = "NaN on XNNPACK where the builtin kernels give numbers"
+        self.notes.append(f"The original's output {end[1]!r} has {fault}.")
+        error, detail = difference(right, got, tensor)
+        return Difference(error, detail + "; the original does so too" * math.isinf(error))
+
     def _tolerance(self, backend: str, tensor: Tensor) -> float:
         if self.tolerance is not None:
             return self.tolerance
+        if backend == GPU_FLOAT16:
+            return FLOAT16_TOLERANCE + LOOSE_TOLERANCE * (self.is_lossy or self.is_quantized)
         if self.is_lossy or (self.is_quantized and backend != self._judge):
             return LOOSE_TOLERANCE
         if is_label(tensor) or not tensor.dtype.startswith(("FLOAT", "COMPLEX")):
@@ -208,6 +234,8 @@ class Comparison:
             )
             if self.result().passed:
                 self._compare_logits(dull)
+        if spoiled := [name for (_, name), runs in outputs.items() if has_nan(runs)]:
+            self.notes.append(f"The original itself gives NaN in {spoiled}, on {self._judge}.")
         ops = (op.type for subgraph in self.original.model.subgraphs for op in subgraph.ops)
         if random := sorted(RANDOM.intersection(ops)):
             self.notes.append(f"Without a seed of its own, {random[0]} differs from run to run.")

@@ -24,7 +24,8 @@ class Difference(NamedTuple):
     detail: str = ""
 
 
-def difference(expected: Runs, found: Runs, tensor: Tensor) -> Difference:
+def difference(expected: Runs, found: Runs, tensor: Tensor, is_narrow: bool = False) -> Difference:
+    """`is_narrow` says that `found` was computed in float16, where a mask becomes -inf."""
     for want, got in zip(expected, found, strict=True):
         if want.shape != got.shape:
             return Difference(math.inf, f"its shape is {list(got.shape)}, not {list(want.shape)}")
@@ -35,6 +36,8 @@ def difference(expected: Runs, found: Runs, tensor: Tensor) -> Difference:
         wrong = int(np.count_nonzero(want != got))
         return Difference(wrong / want.size, f"{wrong} of {want.size} values differ" * bool(wrong))
     want, got = _real(want), _real(got)
+    if is_narrow:
+        got = np.where((want <= _MASK) & np.isneginf(got), want, got)
     finite = np.isfinite(want)
     same = (want == got) | (np.isnan(want) & np.isnan(got))
     if wrong := int(np.count_nonzero(~(same | (finite & np.isfinite(got))))):
@@ -51,6 +54,20 @@ def difference(expected: Runs, found: Runs, tensor: Tensor) -> Difference:
 def is_label(tensor: Tensor) -> bool:
     """Indices, counts, flags and strings are right or wrong, never close."""
     return not tensor.dtype.startswith(("FLOAT", "COMPLEX")) and not tensor.is_quantized
+
+
+def has_nan(runs: Runs) -> bool:
+    return any(run.dtype.kind in "fc" and np.isnan(run).any() for run in runs)
+
+
+def without_nan(runs: Runs, others: Runs) -> Runs | None:
+    """`runs`, with each NaN taken from `others`. None if those have no number to give."""
+    pairs = list(zip(runs, others, strict=True))
+    if not has_nan(runs) or any(run.shape != other.shape for run, other in pairs):
+        return None
+    if all(np.isnan(other[np.isnan(run)]).all() for run, other in pairs):
+        return None
+    return [np.where(np.isnan(run), other, run) for run, other in pairs]
 
 
 def has_no_numbers(runs: Runs) -> bool:

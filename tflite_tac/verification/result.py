@@ -16,7 +16,7 @@ class OutputComparison:
     signature: str
     name: str
     backend: str
-    """CPU for LiteRT's builtin kernels, XNNPACK or GPU."""
+    """CPU for LiteRT's builtin kernels, XNNPACK, GPU for float32 there, or GPU-float16."""
     error: float
     tolerance: float
     detail: str

@@ -8,6 +8,7 @@ from pathlib import Path
 from tflite_tac.analysis.resizing import unmarked_inputs
 from tflite_tac.files import Chunk, write_file
 from tflite_tac.graph.model import entry_points
+from tflite_tac.hardware.device import FLOAT16, FLOAT32, checked_precision
 from tflite_tac.runtime import Runtime
 from tflite_tac.runtime.session import TIME_LIMIT_S
 from tflite_tac.serde.provenance import history
@@ -26,6 +27,7 @@ def verify(
     other: ModelInput,
     *,
     gpu: bool = False,
+    precision: str | None = None,
     inputs: Inputs | None = None,
     tolerance: float | None = None,
     seed: int = 0,
@@ -33,13 +35,21 @@ def verify(
 ) -> Verification:
     """Whether `other` can stand in for `original`. Each is a path or bytes.
 
+    With `gpu` it must do so in both precisions, or in `precision` alone.
     `inputs` is a .npz file or a dict of arrays; `time_limit` is in seconds, for each load or
     call. A model that can't run fails. Raises ModelError for a file that is no model, and
     UsageError for a wrong option or when LiteRT is not installed.
     """
     with Runtime(time_limit_s=time_limit) as runtime:
         return verify_in(
-            runtime, original, other, gpu=gpu, inputs=inputs, tolerance=tolerance, seed=seed
+            runtime,
+            original,
+            other,
+            gpu=gpu,
+            precision=precision,
+            inputs=inputs,
+            tolerance=tolerance,
+            seed=seed,
         )
 
 
@@ -60,6 +70,7 @@ def verify_in(
     other: ModelInput,
     *,
     gpu: bool = False,
+    precision: str | None = None,
     inputs: Inputs | None = None,
     tolerance: float | None = None,
     seed: int = 0,
@@ -67,6 +78,7 @@ def verify_in(
     """`verify` in a runtime that is already started."""
     checked_number("the tolerance", 0 if tolerance is None else tolerance)
     checked_number("the seed", seed, whole=True)
+    precisions = [FLOAT32, FLOAT16] if precision is None else [checked_precision(precision)]
     check = Comparison(runtime, read_model(original), read_model(other), tolerance)
     before, after = check.original.model, check.other.model
     ends = {key: entry.inputs for key, entry in entry_points(before).items()}
@@ -81,5 +93,7 @@ def verify_in(
         check.compare_on_cpu()
         check.weigh_evidence()
         if gpu:
-            check.compare_on_gpu()
+            check.compare_on_gpu(precisions)
+        elif precision is not None:
+            check.notes.append("--precision does nothing without --gpu.")
     return check.result()
