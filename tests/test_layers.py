@@ -17,7 +17,7 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"__init__"},
-    {"gate", "splitting", "calibration"},
+    {"gate", "splitting", "calibration", "bundles"},
     {"planning"},
     {"verification"},
     {"report"},

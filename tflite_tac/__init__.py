@@ -49,17 +49,20 @@ __all__ = [
     "verify",
 ]
 
-# Each is imported on first use, so that a command pays only for what it needs.
+# Each is imported on first use, so that a command pays only for what it needs. Those in `bundles`
+# wrap the functions named above, and have their signatures.
 _MODULES = {
-    "planning.annotate": ("Annotated", "annotate", "run_tac"),
+    "bundles.annotate": ("annotate",),
+    "bundles.inspect": ("inspect",),
+    "bundles.verify": ("verify",),
+    "planning.annotate": ("Annotated", "run_tac"),
     "calibration.calibrate": ("calibrate",),
     "gate.check": ("check",),
-    "planning.inspect": ("inspect", "read_metadata"),
+    "planning.inspect": ("read_metadata",),
     "hardware.profile": ("profiles",),
     "splitting.run": ("SplitModel", "run"),
     "splitting.split": ("split",),
     "verification.result": ("VerificationError",),
-    "verification.verify": ("verify",),
     "hardware.protocol": ("Hardware", "OpView", "TensorView"),
     "report.report": ("Report",),
     "serde.runtime_metadata": ("RuntimeMetadata",),

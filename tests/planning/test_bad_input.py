@@ -3,7 +3,6 @@
 import gzip
 import io
 import struct
-import zipfile
 
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -25,13 +24,6 @@ def assert_refused(folder, cause, *arguments):
     assert set(folder.iterdir()) == before
 
 
-def bundle():
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr("model.tflite", GOOD)
-    return stream.getvalue()
-
-
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
@@ -42,9 +34,6 @@ def bundle():
         (b"".join(model_chunks(dense(), outside_buffers=True))[:-100], "truncated"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS"),
         (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0", "ONNX"),
-        (bundle(), "zip archive or .task"),
-        (b"\0\0" + bundle(), "zip archive or .task"),
-        (b"LITERTLM\x01\0\0\0", ".litertlm"),
         (gzip.compress(GOOD), "gzip"),
         (b"\xef\xbb\xbf\r\n<!DOCTYPE html><html>", "HTML page"),
         (b"just some text", "not a .tflite model"),

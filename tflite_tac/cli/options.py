@@ -14,6 +14,7 @@ from tflite_tac.errors import UsageError
 from tflite_tac.placement.stored_plan import read_stored
 from tflite_tac.planning.config import find_config, read_config
 from tflite_tac.planning.options import PLANNING, Option, flag_of
+from tflite_tac.serde.bundles.reader import find_bundle, is_bundle_file
 from tflite_tac.serde.reader import read_model
 from tflite_tac.serde.source import is_model_file
 
@@ -22,7 +23,7 @@ _FORMAT_OF_SUFFIX = {".json": "json", ".md": "markdown", ".html": "html", ".xml"
 FORMAT_HELP = "text, json, markdown, html, or model-explorer[:forecast|reason|cost]."
 
 ModelArgument = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A .tflite file.", show_default=False)
+    Path, typer.Argument(metavar="MODEL", help="A .tflite file, or a bundle.", show_default=False)
 ]
 FormatOption = Annotated[str, typer.Option("--format", metavar="FORMAT", help=FORMAT_HELP)]
 OpsOption = Annotated[bool, typer.Option("--ops", help="List every op.")]
@@ -103,7 +104,9 @@ def _apply_config(path: Path | None, arguments: dict[str, Any], takes_as_it_is: 
 
 def _holds_plan(model: Path) -> bool:
     # A pipe can only be read once.
-    return os.path.isfile(model) and read_stored(read_model(model).model).state == "current"
+    bundle = find_bundle(model)
+    models = list(bundle.models.values()) if bundle else [model] * os.path.isfile(model)
+    return {read_stored(read_model(each).model).state for each in models} == {"current"}
 
 
 def format_by_suffix(output: str | None, known: Container[str]) -> str | None:
@@ -114,7 +117,7 @@ def format_by_suffix(output: str | None, known: Container[str]) -> str | None:
 
 def refuse_to_overwrite(output: str) -> None:
     """A report must never take the place of a model."""
-    if is_model_file(output):
+    if is_model_file(output) or is_bundle_file(output):
         raise UsageError(f"{output}: the report would overwrite a model")
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from tflite_tac.errors import UsageError, cannot
-from tflite_tac.gate.inputs import MODEL_SUFFIX, files_in
+from tflite_tac.gate.inputs import MODEL_SUFFIX, SUFFIXES, files_in
 from tflite_tac.gate.matching import KnownOp, match_ops, pair
 from tflite_tac.gate.result import Ops
 from tflite_tac.report.model import FORMAT
 from tflite_tac.report.report import Report
-from tflite_tac.serde.source import is_model_file
+from tflite_tac.serde.bundles.reader import find_bundle
+from tflite_tac.serde.source import Source, is_model_file
 from tflite_tac.settings import checked_number, read_json, typed
 
 _MAX_COST = sys.float_info.max
@@ -108,15 +109,17 @@ def newly_on_cpu(baseline: Baseline, report: Report) -> list[Ops]:
     return found
 
 
-def find_baselines(path: Path, models: Sequence[str]) -> dict[str, Baseline | Path]:
-    """For each model that has one, its baseline or the path of an earlier model.
+def find_baselines(path: Path, models: Sequence[str]) -> dict[str, Baseline | Path | Source]:
+    """For each model that has one, its baseline or an earlier model.
 
-    One model or one report of `inspect` serves them all. A folder or a report of `check` is
-    searched by name, unless it holds one model and one is checked.
+    One model or one report of `inspect` serves them all. A folder, a bundle or a report of
+    `check` is searched by name, unless it holds one model and one is checked.
     """
-    entries: Mapping[str, Baseline | Path]
+    entries: Mapping[str, Baseline | Path | Source]
     if os.path.isdir(path):
         entries = _in_folder(path)
+    elif bundle := find_bundle(path):
+        entries = bundle.models
     elif is_model_file(path) or (path.suffix.lower() == MODEL_SUFFIX and os.path.exists(path)):
         return dict.fromkeys(models, path)
     elif isinstance(found := _read_reports(path), Baseline):
@@ -125,21 +128,28 @@ def find_baselines(path: Path, models: Sequence[str]) -> dict[str, Baseline | Pa
         entries = found
     if not entries:
         raise UsageError(f"baseline {path}: it holds no model and no report of one")
-    chosen: dict[str, Baseline | Path] = {}
+    chosen: dict[str, Baseline | Path | Source] = {}
     for model, name in _namesakes(models, list(entries)).items():
         entry = entries[name]
         chosen |= find_baselines(entry, [model]) if isinstance(entry, Path) else {model: entry}
     return chosen
 
 
-def _in_folder(folder: Path) -> dict[str, Path]:
+def _in_folder(folder: Path) -> dict[str, Path | Source]:
     """Models come first, since a JSON file beside a model may be anything."""
     errors: list[OSError] = []
-    files = files_in(str(folder), (MODEL_SUFFIX, ".json"), errors)
+    files = files_in(str(folder), (*SUFFIXES, ".json"), errors)
     if errors:
         raise UsageError(f"baseline {cannot('read', errors[0].filename, errors[0])}")
-    files.sort(key=lambda file: file.suffix.lower() != MODEL_SUFFIX)
-    return {str(file.relative_to(folder)): file for file in files}
+    files.sort(key=lambda file: file.suffix.lower() == ".json")
+    entries: dict[str, Path | Source] = {}
+    for file in files:
+        name = str(file.relative_to(folder))
+        if bundle := find_bundle(file):
+            entries |= {f"{name}/{member}": part for member, part in bundle.models.items()}
+        else:
+            entries[name] = file
+    return entries
 
 
 def _namesakes(models: Sequence[str], entries: Sequence[str]) -> dict[str, str]:

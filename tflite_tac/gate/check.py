@@ -32,7 +32,7 @@ from tflite_tac.planning.pipeline import advised, plan_file
 from tflite_tac.report.build import as_text
 from tflite_tac.report.model import FORMAT, UNITS_PER_MS
 from tflite_tac.serde.reader import read_model
-from tflite_tac.serde.source import ModelInput, PathLike
+from tflite_tac.serde.source import ModelInput, PathLike, Source
 
 # A process takes about as long to start as this many ordinary models take to check.
 _MODELS_PER_WORKER = 4
@@ -44,7 +44,7 @@ class _Job:
     input: Input
     options: PlanningOptions
     budgets: Budgets
-    baseline: Baseline | Path | None
+    baseline: Baseline | Path | Source | None
     lacks_baseline: bool
     """Whether one was asked for that has no entry for this model."""
 
@@ -148,16 +148,16 @@ def _check_one(job: _Job) -> ModelCheck:
     except Exception as error:
         # Whatever one model does to us, the others still get their verdicts.
         message = as_text(str(error) if isinstance(error, TacError) else f"unexpected {error!r}")
-        is_named = message.startswith(as_text(str(job.input.path or name)))
+        is_named = message.startswith((name, as_text(str(job.input.path))))
         return ModelCheck(name, "error", message if is_named else f"{name}: {message}")
 
 
-def _judged(job: _Job, model: Path | bytes) -> ModelCheck:
+def _judged(job: _Job, model: Path | bytes | Source) -> ModelCheck:
     planning = planning_from(job.options)
     file = read_model(model)
     planned = plan_file(file, planning)
     baseline = job.baseline
-    if isinstance(baseline, Path):
+    if isinstance(baseline, Path | Source):
         # Pins were written for today's model, and change no forecast.
         earlier = plan_file(read_model(baseline), Planning(planning.target, "greedy"))
         baseline = baseline_of(earlier.report.to_dict())

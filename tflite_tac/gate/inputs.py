@@ -2,31 +2,37 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tflite_tac.errors import UsageError, cannot
+from tflite_tac.errors import ModelError, UsageError, cannot
 from tflite_tac.report.build import as_text
-from tflite_tac.serde.source import ModelInput
+from tflite_tac.serde.bundles.reader import find_bundle
+from tflite_tac.serde.source import ModelInput, Part, Source
 
 MODEL_SUFFIX = ".tflite"
+SUFFIXES = (MODEL_SUFFIX, ".task", ".litertlm")
+
+_STEPS = re.compile(r"[/\\:\0]")
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
-    model: Path | bytes | None
+    model: Path | bytes | Source | None
     error: str = ""
     """Why there is no model."""
-
-    @property
-    def path(self) -> Path | None:
-        return self.model if isinstance(self.model, Path) else None
+    path: Path | None = None
+    """What the patterns of a settings file are matched against."""
 
 
 def find_inputs(models: ModelInput | Iterable[ModelInput]) -> list[Input]:
-    """Each file once, in the order given. A folder with no model in it counts as bad input."""
+    """Each model once, in the order given, and a bundle's models in its place.
+
+    A folder with no model in it counts as bad input.
+    """
     one = isinstance(models, str | bytes | bytearray | memoryview) or not isinstance(
         models, Iterable
     )
@@ -36,13 +42,41 @@ def find_inputs(models: ModelInput | Iterable[ModelInput]) -> list[Input]:
     found: dict[object, Input] = {}
     for index, each in enumerate(given):
         if isinstance(each, bytes | bytearray | memoryview):
-            found[index] = Input("model" if len(given) == 1 else f"model {index}", bytes(each))
+            name = "model" if len(given) == 1 else f"model {index}"
+            found |= {(index, item.name): item for item in _models_in(name, bytes(each))}
         elif isinstance(each, str | os.PathLike):
             for item in _expand(os.fspath(each)):
-                found.setdefault(os.path.abspath(item.name), item)
+                found.setdefault(_identity(item), item)
         else:
             raise UsageError(f"a model is a path or bytes, not {type(each).__name__}")
     return list(found.values())
+
+
+def _identity(item: Input) -> object:
+    # Members' names may hold "..", so they are not resolved as paths are.
+    if isinstance(item.model, Part):
+        return (os.path.abspath(item.model.whole.name), item.model.start)
+    return os.path.abspath(item.name)
+
+
+def _models_in(name: str, model: Path | bytes) -> list[Input]:
+    """The file itself, unless it is a bundle."""
+    path = model if isinstance(model, Path) else None
+    try:
+        bundle = find_bundle(model)
+    except ModelError as error:
+        return [Input(name, None, as_text(str(error)), path)]
+    if bundle is None:
+        return [Input(name, model, path=path)]
+    file = bundle.source.path
+    return [
+        Input(
+            as_text(f"{file or name}/{member}"),
+            part,
+            path=file and file.joinpath(*(step for step in _STEPS.split(member) if step != "..")),
+        )
+        for member, part in bundle.models.items()
+    ]
 
 
 def _expand(name: str) -> Iterator[Input]:
@@ -50,14 +84,16 @@ def _expand(name: str) -> Iterator[Input]:
     is_pattern = not os.path.lexists(name) and "\0" not in name
     for path in (is_pattern and sorted(glob.glob(name, recursive=True))) or [name]:
         if os.path.isdir(path):
-            yield from _in_folder(path) or [_bad(path, f"{path}: it holds no {MODEL_SUFFIX} file")]
+            empty = f"{path}: it holds no {MODEL_SUFFIX} file and no bundle"
+            yield from _in_folder(path) or [_bad(path, empty)]
         else:
-            yield Input(as_text(path), Path(path))
+            yield from _models_in(as_text(path), Path(path))
 
 
 def _in_folder(top: str) -> list[Input]:
     errors: list[OSError] = []
-    found = [Input(as_text(str(path)), path) for path in files_in(top, (MODEL_SUFFIX,), errors)]
+    paths = files_in(top, SUFFIXES, errors)
+    found = [item for path in paths for item in _models_in(as_text(str(path)), path)]
     return found + [_bad(each.filename, cannot("read", each.filename, each)) for each in errors]
 
 

@@ -36,12 +36,14 @@ class Config:
         """Those that match its name, its stem, or its path or a folder from this file's folder."""
         if model is None or self.path is None:
             return []
-        names = [model.name, model.stem]
+        # A model in a bundle also answers to the bundle's name.
+        files = [model, *filter(os.path.isfile, model.parents)]
+        names = [name for file in files for name in (file.name, file.stem)]
         with suppress(ValueError):  # On Windows, no path leads to another drive.
             path = os.path.relpath(model.parent.resolve() / model.name, self.path.parent.resolve())
             names += [path, f"/{path}", *map(str, Path(path).parents[:-1])]
         # Only a whole path may meet the folders above, or "*test*" would match all in /tests/repo.
-        whole = [os.path.abspath(model)]
+        whole = [os.path.abspath(file) for file in files]
         return [p for p in self.models if _matches(p, whole if os.path.isabs(p) else names)]
 
     def values_for(self, model: Path | None) -> dict[str, Any]:

@@ -5,25 +5,26 @@ Its directory holds offsets from the start of the whole file, so they move with 
 
 import re
 import struct
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
 
 from tflite_tac.errors import ModelError
 
 _END = struct.Struct("<4s8xIIH")
 _END_64 = struct.Struct("<4s36xQQ")
 _LOCATOR_64 = struct.Struct("<4s4xQ4x")
-_ENTRY = struct.Struct("<4s16xIIHHH8xI")
+_ENTRY = struct.Struct("<4s4xHH4xI8xHHH12x")
 # A member's header: the magic, a plausible version, flags, and stored or deflated.
 _MEMBER = re.compile(rb"PK\x03\x04[\x0a-\x3f]\0..[\0\x08]\0", re.DOTALL)
+_END_MARK = re.compile(rb"PK\x05\x06\0\0\0\0")
 _MAX_FALSE_MATCHES = 4096
 _IN_ZIP_64 = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
 class Offset:
-    """A field that holds a position in the file."""
+    """A field that holds a position in the file, or a size."""
 
     address: int
     width: int
@@ -31,9 +32,24 @@ class Offset:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """What the directory says of one member."""
+
+    name: str
+    flags: int
+    method: int
+    checksum: Offset
+    size: Offset
+    packed_size: Offset
+    header: Offset
+
+
+@dataclass(frozen=True)
 class AppendedZip:
     start: int
     offsets: list[Offset]
+    directory: int
+    entries: list[Entry]
 
 
 def find_zip(data: memoryview, after: int) -> AppendedZip | None:
@@ -55,17 +71,16 @@ def find_zip(data: memoryview, after: int) -> AppendedZip | None:
     directory = directory_end - size
     if has_narrow_offset:
         offsets.append(Offset(end + 16, 4, directory))
-    offsets += _entries(data, directory, directory_end, directory - stated)
-    return AppendedZip(min((offset.target for offset in offsets), default=end), offsets)
+    entries = list(_entries(data, directory, directory_end, directory - stated))
+    offsets += [entry.header for entry in entries]
+    start = min((offset.target for offset in offsets), default=end)
+    return AppendedZip(start, offsets, directory, entries)
 
 
 def _find_end(data: memoryview, after: int) -> int | None:
     """The end record is followed by its comment, and by nothing else but stray padding."""
-    whole = cast(bytes, data.obj)
-    end = len(data)
-    for _ in range(_MAX_FALSE_MATCHES):
-        if (end := whole.rfind(b"PK\x05\x06\0\0\0\0", after, end)) < 0:
-            break
+    marks = deque((found.start() for found in _END_MARK.finditer(data, after)), _MAX_FALSE_MATCHES)
+    for end in reversed(marks):
         if end + _END.size <= len(data):
             _, size, stated, comment = _END.unpack_from(data, end)
             slack = len(data) - end - _END.size - comment
@@ -81,21 +96,33 @@ def _find_end(data: memoryview, after: int) -> int | None:
     return None
 
 
-def _entries(data: memoryview, position: int, end: int, shift: int) -> Iterator[Offset]:
+def _entries(data: memoryview, position: int, end: int, shift: int) -> Iterator[Entry]:
     while position < end:
         if not _starts(data, position, b"PK\x01\x02"):
             raise _damaged()
-        _, packed, size, name, extra, comment, stated = _ENTRY.unpack_from(data, position)
-        address, width = position + 42, 4
-        position += _ENTRY.size + name
-        if stated == _IN_ZIP_64:
-            wide_before = [packed, size].count(_IN_ZIP_64)
-            address, width = _zip_64_fields(data, position, position + extra) + 8 * wide_before, 8
-            (stated,) = struct.unpack_from("<Q", data, address)
-        if not _starts(data, stated + shift, b"PK\x03\x04"):
+        _, flags, method, crc, name, extra, comment = _ENTRY.unpack_from(data, position)
+        extras = position + _ENTRY.size + name
+        size, packed, stated = wide_fields(
+            data, [position + 24, position + 20, position + 42], extras, extras + extra
+        )
+        header = Offset(stated.address, stated.width, stated.target + shift)
+        if not _starts(data, header.target, b"PK\x03\x04"):
             raise _damaged()
-        yield Offset(address, width, stated + shift)
-        position += extra + comment
+        text = str(data[extras - name : extras], "utf-8", "surrogateescape")
+        yield Entry(text, flags, method, Offset(position + 16, 4, crc), size, packed, header)
+        position = extras + extra + comment
+
+
+def wide_fields(data: memoryview, addresses: list[int], extras: int, end: int) -> list[Offset]:
+    """Each field where it really stands: zip64 moves it to the extra data, in this order."""
+    fields, wide = [], 0
+    for address in addresses:
+        field = Offset(address, 4, struct.unpack_from("<I", data, address)[0])
+        if field.target == _IN_ZIP_64:
+            wide = wide + 8 if wide else _zip_64_fields(data, extras, end)
+            field = Offset(wide, 8, struct.unpack_from("<Q", data, wide)[0])
+        fields.append(field)
+    return fields
 
 
 def _zip_64_fields(data: memoryview, position: int, end: int) -> int:

@@ -41,11 +41,16 @@ class EditedFile:
     """Where the kept part of the source begins."""
     patches: list[tuple[int, bytes]] = field(default_factory=list)
     """(position in the source, new bytes), ascending."""
+    end: int | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.head) + (self.source.size if self.end is None else self.end) - self.start
 
     def chunks(self) -> Iterator[bytes | bytearray]:
         yield self.head
         addresses = [address for address, _ in self.patches]
-        for position, chunk in self.source.chunks(self.start):
+        for position, chunk in self.source.chunks(self.start, self.end):
             end = position + len(chunk)
             # A patch is at most 8 bytes long, and may straddle two chunks.
             inside = self.patches[

@@ -12,6 +12,7 @@ from tflite_tac import limits
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Metadata, Model, Op, Signature, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, schema
+from tflite_tac.serde.bundles.reader import model_source
 from tflite_tac.serde.columns import Columns, Payloads
 from tflite_tac.serde.graph_reader import read_op_code, read_ops, read_tensors
 from tflite_tac.serde.source import ModelInput, Source, why_not_a_model
@@ -35,9 +36,9 @@ class ModelFile:
     """Other files that hold weights: absolute, or relative to the model's folder."""
 
 
-def read_model(model: ModelInput) -> ModelFile:
+def read_model(model: ModelInput | Source) -> ModelFile:
     """Raises ModelError, naming the file and the cause, for anything but a whole model."""
-    source = Source(model)
+    source = model_source(model)
     with blaming(source.name):
         data = source.view()
         if reason := why_not_a_model(data):

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tflite_tac.errors import ModelError, UsageError, cannot
 from tflite_tac.serde.schema import IDENTIFIER
@@ -37,6 +37,15 @@ class Source:
             self.open()
         else:
             raise UsageError(f"a model is a path or bytes, not {type(model).__name__}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process opens a large file anew."""
+        return vars(self) | {"_file": None, "_reopens": self._file is not None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if state["_reopens"]:
+            self.open()
 
     @property
     def name(self) -> str:
@@ -83,24 +92,52 @@ class Source:
             return memoryview(self._bytes)
         return memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
 
-    def chunks(self, start: int) -> Iterator[tuple[int, bytes]]:
-        """(position, bytes) from `start` to the end, a little at a time."""
-        for position in range(start, self.size, _CHUNK_BYTES):
+    def chunks(self, start: int, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+        """(position, bytes) from `start` to `end` or the last byte, a little at a time."""
+        end = self.size if end is None else end
+        for position in range(start, end, _CHUNK_BYTES):
+            count = min(_CHUNK_BYTES, end - position)
             if self._file is None:
-                yield position, self._bytes[position : position + _CHUNK_BYTES]
+                yield position, self._bytes[position : position + count]
             else:
                 self._file.seek(position)
-                yield position, self._file.read(_CHUNK_BYTES)
+                yield position, self._file.read(count)
         if self._file:
             status = os.fstat(self._file.fileno())
             if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
                 raise ModelError(f"{self.path}: the file changed after it was read")
 
 
+class Part(Source):
+    """A named stretch of another source. It has no path, and its name is only ever shown."""
+
+    def __init__(self, whole: Source, name: str, start: int, size: int) -> None:
+        super().__init__(b"")
+        self.whole, self.start, self.size = whole, start, size
+        self._name = name
+
+    @property
+    def name(self) -> str:
+        return f"{self.whole.name}/{self._name}"
+
+    @property
+    def file_name(self) -> str:
+        return self._name
+
+    def view(self) -> memoryview:
+        return self.whole.view()[self.start : self.start + self.size]
+
+    def chunks(self, start: int, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+        end = self.size if end is None else end
+        for position, chunk in self.whole.chunks(self.start + start, self.start + end):
+            yield position - self.start, chunk
+
+
+_NO_PIPE = "a bundle must be a regular file, and not a pipe"
 _BY_PREFIX = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
     b"/annex/objects/": "a git-annex pointer; fetch the model with `git annex get`",
-    b"LITERTLM": "a .litertlm bundle; extract the .tflite models from it first",
+    b"LITERTLM": f"a .litertlm bundle; {_NO_PIPE}",
     b"\x1f\x8b": "gzip-compressed; decompress it first",
     b"\x89HDF": "a Keras HDF5 file; convert it to .tflite first",
     b"GGUF": "a GGUF file; convert the original model to .tflite first",
@@ -137,7 +174,7 @@ def _recognise(start: bytes) -> str | None:
             return kind
     # MediaPipe pads the front of a bundle so that the models inside are aligned.
     if _ZIP in start[:8] or start.startswith(b"PK\x05\x06"):
-        return "a zip archive or .task bundle; unzip it and use the .tflite file inside"
+        return f"a zip archive or .task bundle; {_NO_PIPE}"
     if text.startswith(b"<") and any(tag in text.lower() for tag in (b"<html", b"<!doctype html")):
         return "an HTML page; download the raw file, not the page that shows it"
     if text.startswith(b"{"):

@@ -1,0 +1,1 @@
+"""Apply a command to each model of a bundle, and gather the results."""

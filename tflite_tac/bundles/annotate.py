@@ -1,0 +1,59 @@
+"""`annotate`, for a model or a bundle."""
+
+from collections.abc import Mapping
+from functools import wraps
+from typing import Any
+
+from tflite_tac.bundles.each import apply, check_options
+from tflite_tac.bundles.report import bundle_report
+from tflite_tac.errors import TacError, UsageError
+from tflite_tac.planning.annotate import Annotated
+from tflite_tac.planning.annotate import annotate as annotate_model
+from tflite_tac.serde.bundles.edit import edit_bundle
+from tflite_tac.serde.bundles.reader import Bundle, find_bundle
+from tflite_tac.serde.source import ModelInput, PathLike
+
+
+class AnnotatedBundle(Annotated):
+    """Its `report` is a BundleReport, and its `verification` a BundleVerification."""
+
+    def __init__(self, bundle: Bundle, models: Mapping[str, Annotated]) -> None:
+        report: Any = bundle_report(bundle, {name: each.report for name, each in models.items()})
+        edited = edit_bundle(bundle, {name: each._edited for name, each in models.items()})
+        super().__init__(report, edited, b"", [])
+        found = {name: e.verification for name, e in models.items() if e.verification is not None}
+        if found:
+            from tflite_tac.bundles.verify import gathered
+
+            self.verification = gathered(found)
+
+    def save(self, path: PathLike, *, export_runtime_metadata: bool = False) -> None:
+        """Write the whole bundle or nothing. `path` may be the input's."""
+        if export_runtime_metadata:
+            raise UsageError(
+                "--export-runtime-metadata takes a .tflite file, since a bundle has a plan for "
+                "each model"
+            )
+        if str(path).lower().endswith(".tflite") and not self._edited.source.is_at(path):
+            raise UsageError(f"{path}: the result is the whole bundle, and no .tflite model")
+        super().save(path)
+
+
+@wraps(annotate_model)
+def annotate(model: ModelInput, **options: Any) -> Annotated:
+    bundle = find_bundle(model)
+    if bundle is None:
+        return annotate_model(model, **options)
+    check_options(bundle, options)
+    models = {}
+    for name, part in bundle.models.items():
+        try:
+            models[name] = apply(annotate_model, part, **options)
+        except TacError as error:
+            if not hasattr(error, "verification"):
+                raise
+            from tflite_tac.bundles.verify import gathered
+            from tflite_tac.verification.result import VerificationError
+
+            raise VerificationError(gathered({name: error.verification})) from error
+    return AnnotatedBundle(bundle, models)

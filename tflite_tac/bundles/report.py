@@ -1,0 +1,89 @@
+"""The reports on a bundle's models, in the forms that one report has."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tflite_tac.errors import UsageError
+from tflite_tac.report.build import as_text
+from tflite_tac.report.model import FORMAT
+from tflite_tac.report.report import EXPLORER, Report, checked_format
+from tflite_tac.report.wording import counted, short
+from tflite_tac.serde.bundles.reader import Bundle
+
+
+@dataclass(frozen=True, repr=False)
+class BundleReport:
+    bundle: str
+    """The file's name without its folder; empty for bytes."""
+    models: dict[str, Report]
+    """By name, in the bundle's order."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{name}: {w}" for name, report in self.models.items() for w in report.warnings]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form. Its `models` are laid out as those of `check`, so it is a baseline."""
+        models = [{"path": name, "report": each.to_dict()} for name, each in self.models.items()]
+        return {"format": FORMAT, "bundle": self.bundle, "models": models}
+
+    def render(self, format: str = "text", *, ops: bool = False) -> str:
+        """The reports in one of the forms of `--format`. `ops` adds a line for every op."""
+        form = checked_format(format)
+        if form == "json":
+            return json.dumps(self.to_dict())
+        if form == "html":
+            return self._page()
+        if form.startswith(EXPLORER) and len(self.models) > 1:
+            raise UsageError(
+                "an overlay describes one model; name it, as in "
+                f"{self.bundle or 'BUNDLE'}/{next(iter(self.models))}"
+            )
+        parts = [report.render(form, ops=ops) for report in self.models.values()]
+        if form == "text":
+            return f"\n\n{'=' * 100}\n".join([self._title, *parts])
+        if form == "markdown":
+            from tflite_tac.report.markdown import escaped, fitted
+
+            text = "\n\n".join([f"## {escaped(self._title)}", *parts])
+            return text if ops else fitted(text.split("\n"))
+        return parts[0]
+
+    @property
+    def _title(self) -> str:
+        return f"{short(self.bundle, 60) or 'Bundle'}: {counted(len(self.models), 'model')}"
+
+    def _page(self) -> str:
+        from tflite_tac.report.markup import document, framed, tag
+
+        sections = (
+            tag("section", tag("h2", name), framed(report.render("html")))
+            for name, report in self.models.items()
+        )
+        return document(self._title, [tag("header", tag("h1", self._title)), *sections])
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def __repr__(self) -> str:
+        return f"<BundleReport of {self._title}>"
+
+
+def bundle_report(bundle: Bundle, reports: Mapping[str, Report]) -> BundleReport:
+    models = {
+        as_text(name): _with_remarks(report, bundle.members[name].attributes)
+        for name, report in reports.items()
+    }
+    return BundleReport(as_text(bundle.source.file_name), models)
+
+
+def _with_remarks(report: Report, attributes: Mapping[str, str]) -> Report:
+    """A .litertlm may tell its runtime how to run a model."""
+    notes = [
+        f"The bundle sets {key} to {short(as_text(attributes[key]))}, which this report ignores."
+        for key in ("backend_constraint", "prefer_activation_type")
+        if key in attributes
+    ]
+    return replace(report, notes=[*report.notes, *notes])

@@ -1,0 +1,1 @@
+"""Files that hold several models: MediaPipe's .task, and LiteRT-LM's .litertlm."""
