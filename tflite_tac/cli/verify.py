@@ -14,7 +14,10 @@ from tflite_tac.runtime.session import TIME_LIMIT_S
 
 def verify(
     original: Annotated[Path, typer.Argument(metavar="ORIGINAL", help="The model to trust.")],
-    other: Annotated[Path, typer.Argument(metavar="OTHER", help="The model to check.")],
+    other: Annotated[
+        Path | None,
+        typer.Argument(metavar="[OTHER]", help="The model to check. [default: ORIGINAL itself]"),
+    ] = None,
     gpu: Annotated[
         bool, typer.Option("--gpu", help="Also run OTHER on the GPU, and check the forecast.")
     ] = False,
@@ -22,6 +25,9 @@ def verify(
         str | None, option("float16|float32", "Check the GPU in this one. [default: both]")
     ] = None,
     inputs: InputsOption = None,
+    expected: Annotated[
+        Path | None, option("FILE", "A .npz file of the outputs that those inputs should give.")
+    ] = None,
     tolerance: Annotated[
         float | None, option("SHARE", "The error allowed, as a share of an output's range.")
     ] = None,
@@ -29,7 +35,7 @@ def verify(
     time_limit: TimeLimitOption = TIME_LIMIT_S,
     format: PlainFormatOption = "text",
 ) -> None:
-    """Run both models in LiteRT and compare their outputs. Exits with 1 unless they agree."""
+    """Run one or two models in LiteRT and compare outputs. Exits with 1 unless they agree."""
     as_json = is_json(format)
     result = tflite_tac.verify(
         original,
@@ -37,6 +43,7 @@ def verify(
         gpu=gpu,
         precision=precision,
         inputs=inputs,
+        expected=expected,
         tolerance=tolerance,
         seed=seed,
         time_limit=time_limit,

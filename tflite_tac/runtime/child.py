@@ -17,6 +17,7 @@ _NEEDS_EXTRA = (
     "this needs LiteRT; install the extra `runtime`, as with pip install '.[runtime]' in a clone"
 )
 _START_LIMIT_S = 120.0
+_MOST_ERROR_LINES = 8
 # LiteRT's own "ERROR: " lines, and abseil's at the levels E and F.
 _COMPLAINT = re.compile(r"^(?:ERROR: |[EF]\d{4} \S+ +\d+ \S+\] )(.*)", re.MULTILINE)
 _SOURCE_PLACE = re.compile(r"(?:ERROR: )?\[[^\]\s]+:\d+\]|└")
@@ -29,6 +30,13 @@ class RuntimeFailure(TacError):
         super().__init__(message)
         self.status = status
         self.log = log
+
+    @property
+    def error_lines(self) -> tuple[str, ...]:
+        """The errors in the log, each once, with the places in LiteRT's source that it names."""
+        lines = (" ".join(line.split()) for line in _complaints(self.log))
+        telling = (line[:400] for line in lines if _SOURCE_PLACE.sub("", line).strip())
+        return tuple(dict.fromkeys(telling))[:_MOST_ERROR_LINES]
 
 
 class Child(ChildProcess):
@@ -76,8 +84,13 @@ def _require_litert() -> None:
     raise UsageError(_NEEDS_EXTRA)
 
 
+def _complaints(log: str) -> list[str]:
+    """The list of refused ops is logged as an error too, but is none."""
+    return [line for line in _COMPLAINT.findall(log) if "Following operations" not in line]
+
+
 def _cause(error: str, log: str) -> str:
     """One line. CompiledModel's exceptions hold little but source positions; its log says more."""
-    logged = [line for line in _COMPLAINT.findall(log) if "Following operations" not in line]
+    logged = _complaints(log)
     parts = [" ".join(_SOURCE_PLACE.sub("", text).split()) for text in (*logged[:1], error)]
     return "; ".join(dict.fromkeys(part.rstrip(".") for part in parts if part))[:400]

@@ -70,6 +70,15 @@ def read_adapter(text: str) -> Adapter | None:
 
 
 TIME_LIMIT_S = 180.0
+DRIVER_STEP = (
+    'micromamba create -y -p "$HOME/lavapipe" -c conda-forge mesa-lavapipe libvulkan-loader && '
+    'export LD_LIBRARY_PATH="$HOME/lavapipe/lib" '
+    'VK_ICD_FILENAMES="$HOME/lavapipe/share/vulkan/icd.d/lvp_icd.$(uname -m).json"'
+)
+NO_GPU = (
+    "could not run on the GPU: LiteRT finds none on this machine. "
+    f"On Linux a software driver will do: {DRIVER_STEP}"
+)
 _RAN_A_COPY = (
     "The GPU ran a copy with a signature, because CompiledModel can't create buffers for inputs "
     "or outputs that share a name. An app must make those buffers itself, or rename the tensors."

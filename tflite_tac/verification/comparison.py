@@ -1,21 +1,24 @@
 """Run two models in LiteRT, and compare their outputs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.model import entry_points
 from tflite_tac.graph.ops import RANDOM
-from tflite_tac.hardware.device import FLOAT16
+from tflite_tac.hardware.device import FLOAT16, FLOAT32
 from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
 from tflite_tac.placement.calls import call_count, unlogged_cpu_ops
 from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
+from tflite_tac.runtime.session import NO_GPU
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.provenance import history
 from tflite_tac.serde.reader import ModelFile
@@ -30,9 +33,10 @@ from tflite_tac.verification.difference import (
     is_label,
     without_nan,
 )
+from tflite_tac.verification.expected import End, by_call
 from tflite_tac.verification.inputs import Arrays
 from tflite_tac.verification.logits import Logits, paired_logits, returning
-from tflite_tac.verification.result import GpuRun, OutputComparison, Verification
+from tflite_tac.verification.result import EXPECTED, GpuRun, OutputComparison, Verification
 
 FLOAT_TOLERANCE = 1e-5
 GPU_TOLERANCE = 1e-3
@@ -60,13 +64,20 @@ class Comparison:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     gpu: GpuRun | None = None
+    log: list[str] = field(default_factory=list)
+    found: dict[str, Outputs] = field(default_factory=dict)
+    """The other model's outputs, by backend."""
 
     def __post_init__(self) -> None:
         self.entries = entry_points(self.original.model)
+        self.is_alone = self.other is self.original
+        self._original_name = "the model" if self.is_alone else "the original"
+        self._other_name = "the model" if self.is_alone else "the other model"
         # The mark is inherited, so on both files it need not mean a loss between the two.
         before, after = history(self.original.model), history(self.other.model)
-        self.is_lossy = after.lossy and (not before.lossy or "allow_lossy" in after.options)
-        self.is_quantized = any(map(_is_quantized, (self.original.model, self.other.model)))
+        is_new = not before.lossy or "allow_lossy" in after.options
+        self.is_lossy = after.lossy and is_new and not self.is_alone
+        self.is_quantized = any(map(is_quantized, (self.original.model, self.other.model)))
 
     @property
     def _judge(self) -> str:
@@ -79,7 +90,12 @@ class Comparison:
             (*self.sequence.notes, *self.notes),
             len(self.sequence.calls),
             self.gpu,
+            tuple(dict.fromkeys(self.log)),
         )
+
+    def _could_not_run(self, what: str, failure: RuntimeFailure) -> None:
+        self.problems.append(f"could not run {what}: {failure}")
+        self.log += failure.error_lines
 
     def run_original(self, plan: Callable[[Callable[[], LoadedModel]], CallSequence]) -> None:
         """The builtin kernels come first, because no rewrite moves an op out of their hands."""
@@ -95,24 +111,71 @@ class Comparison:
                     break
         if not self.expected:
             self.sequence = CallSequence()
-            self.problems.append(f"could not run the original: {failures[BUILTIN]}")
+            self._could_not_run(self._original_name, failures[BUILTIN])
             return
         for backend, cause in failures.items():
-            self.notes.append(f"Not compared on {backend}, where the original fails: {cause}.")
+            self.notes.append(
+                f"Not compared on {backend}, where {self._original_name} fails: {cause}."
+            )
 
     def compare_on_cpu(self) -> None:
         for backend, expected in self.expected.items():
             try:
                 found = self.sequence.outputs(self._load(self.other, backend))
             except RuntimeFailure as failure:
-                self.problems.append(f"could not run the other model on {backend}: {failure}")
+                self._could_not_run(f"the other model on {backend}", failure)
                 return
             self._compare(backend, self.sequence, expected, found)
+
+    def compare_kernels(self) -> None:
+        """For a model alone: XNNPACK, which apps get, against the builtin kernels."""
+        self.found = {b: self._by_output(self.sequence, e) for b, e in self.expected.items()}
+        for (key, name), got in self.found.get(XNNPACK, {}).items() if len(self.found) > 1 else ():
+            tensor = self.entries[key].outputs[name]
+            error, detail = difference(self.found[BUILTIN][key, name], got, tensor)
+            allowed = self._between_libraries(tensor, FLOAT32, self.is_quantized)
+            if self.is_quantized and self.tolerance is None and allowed < error < math.inf:
+                self.notes.append(
+                    f"Output {name!r} differs by {error:.2g} between the builtin kernels and "
+                    "XNNPACK, which round quantized values differently; real inputs, with "
+                    "--inputs, may be steadier."
+                )
+            else:
+                self.outputs.append(OutputComparison(key, name, XNNPACK, error, allowed, detail))
+
+    def compare_with(self, wanted: Mapping[End, NDArray[Any]], steps: Mapping[str, int]) -> None:
+        """Hold every backend to a framework's outputs. `steps` counts each signature's samples."""
+        weights = (t for each in self.other.model.subgraphs for t in each.tensors if t.is_constant)
+        is_rough = self.is_quantized or history(self.other.model).lossy
+        is_rough |= any(tensor.dtype == "FLOAT16" for tensor in weights)
+        for backend, outputs in self.found.items():
+            precision = FLOAT16 if backend == GPU_FLOAT16 else FLOAT32
+            for (key, name), array in wanted.items():
+                tensor, count = self.entries[key].outputs[name], steps.get(key, 1)
+                if len(got := outputs.get((key, name), ())[:count]) < count:
+                    self.notes.append(f"On {backend}, not all samples of {name!r} could be run.")
+                    continue
+                error, detail = difference(
+                    by_call(array, got, count), got, tensor, is_narrow=precision == FLOAT16
+                )
+                allowed = self._between_libraries(tensor, precision, is_rough)
+                self.outputs.append(
+                    OutputComparison(key, name, backend, error, allowed, detail, EXPECTED)
+                )
+        ends = [(key, name) for key, entry in self.entries.items() for name in entry.outputs]
+        if missing := [name for key, name in ends if (key, name) not in wanted]:
+            self.notes.append(f"Outputs {missing} have no expected array.")
+
+    def _between_libraries(self, tensor: Tensor, precision: str, is_rough: bool) -> float:
+        """Two implementations of the same ops add in different orders, as the GPU does."""
+        if self.tolerance is not None:
+            return self.tolerance
+        return gpu_tolerance(tensor, precision, is_rough)
 
     def compare_on_gpu(self, precisions: Sequence[str]) -> None:
         adapter = self.runtime.adapter()
         if adapter is None:
-            self.problems.append("could not run on the GPU: LiteRT finds none on this machine")
+            self.problems.append(NO_GPU)
             return
         if adapter.is_software:
             self.notes.append("The GPU is a software driver: a real one may round differently.")
@@ -132,7 +195,7 @@ class Comparison:
                 self._compare(backend, sequence, expected, sequence.outputs(loaded))
             except RuntimeFailure as failure:
                 where = f"the GPU{' in float16' * (precision == FLOAT16)}"
-                self.problems.append(f"could not run the other model on {where}: {failure}")
+                self._could_not_run(f"{self._other_name} on {where}", failure)
                 if not kept or failure.status == "hangs":
                     return
 
@@ -161,7 +224,7 @@ class Comparison:
         found: Sequence[Arrays],
     ) -> None:
         try:
-            got = self._by_output(sequence, found)
+            got = self.found[backend] = self._by_output(sequence, found)
         except KeyError as missing:
             self.problems.append(f"on {backend}, the other model gave no output {missing}")
             return
@@ -194,13 +257,14 @@ class Comparison:
     def _tolerance(self, backend: str, tensor: Tensor) -> float:
         if self.tolerance is not None:
             return self.tolerance
-        if backend == GPU_FLOAT16:
-            return FLOAT16_TOLERANCE + LOOSE_TOLERANCE * (self.is_lossy or self.is_quantized)
+        if backend in (GPU, GPU_FLOAT16):
+            precision = FLOAT32 if backend == GPU else FLOAT16
+            return gpu_tolerance(tensor, precision, self.is_lossy or self.is_quantized)
         if self.is_lossy or (self.is_quantized and backend != self._judge):
             return LOOSE_TOLERANCE
         if is_label(tensor) or not tensor.dtype.startswith(("FLOAT", "COMPLEX")):
             return 0.0
-        return GPU_TOLERANCE if backend == GPU else FLOAT_TOLERANCE
+        return FLOAT_TOLERANCE
 
     def _spread(self, key: str, name: str) -> float:
         """How much an output of the original depends on the kernels alone."""
@@ -225,17 +289,20 @@ class Comparison:
         if not outputs:
             self.notes.append("The models have no outputs, so this only shows that both run.")
         elif all(map(has_no_numbers, outputs.values())):
-            self.problems.append("the original gives only NaN and inf, which shows nothing")
+            self.problems.append(
+                f"{self._original_name} gives only NaN and inf, which shows nothing"
+            )
         elif dull := [end for end, runs in outputs.items() if hardly_varies(runs)]:
             names = list(dict.fromkeys(name for _, name in dull))
             self.notes.append(
                 f"Outputs {names} hardly vary on these inputs, so a fault may go unseen; "
                 "give real ones with --inputs."
             )
-            if self.result().passed:
+            if self.result().passed and not self.is_alone:
                 self._compare_logits(dull)
         if spoiled := [name for (_, name), runs in outputs.items() if has_nan(runs)]:
-            self.notes.append(f"The original itself gives NaN in {spoiled}, on {self._judge}.")
+            subject = self._original_name.capitalize()
+            self.notes.append(f"{subject} itself gives NaN in {spoiled}, on {self._judge}.")
         ops = (op.type for subgraph in self.original.model.subgraphs for op in subgraph.ops)
         if random := sorted(RANDOM.intersection(ops)):
             self.notes.append(f"Without a seed of its own, {random[0]} differs from run to run.")
@@ -262,7 +329,16 @@ class Comparison:
         return self._by_output(self.sequence, self.sequence.outputs(loaded))
 
 
-def _is_quantized(model: Model) -> bool:
+def gpu_tolerance(tensor: Tensor, precision: str, is_rough: bool) -> float:
+    """The error allowed on the GPU. `is_rough` is for quantized models and lossy rewrites."""
+    if precision == FLOAT16:
+        return FLOAT16_TOLERANCE + LOOSE_TOLERANCE * is_rough
+    if is_rough:
+        return LOOSE_TOLERANCE
+    return GPU_TOLERANCE if tensor.dtype.startswith(("FLOAT", "COMPLEX")) else 0.0
+
+
+def is_quantized(model: Model) -> bool:
     """Quantized weights count: the CPU then quantizes activations, and the GPU does not."""
     return any(
         tensor.is_quantized and "INT" in tensor.dtype

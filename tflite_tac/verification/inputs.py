@@ -147,7 +147,7 @@ def given_steps(inputs: Inputs, ends: Ends) -> dict[str, list[Arrays]]:
 
     An array is called NAME, or SIGNATURE/NAME. One with an extra first axis holds a step a row.
     """
-    arrays = dict(inputs) if isinstance(inputs, Mapping) else _read_npz(inputs)
+    arrays = read_arrays(inputs)
     names = [name for inputs in ends.values() for name in inputs]
     if list(arrays) == ["arr_0"] and len(set(names)) == 1:
         # What numpy calls an array that was saved without a name.
@@ -172,9 +172,11 @@ def given_steps(inputs: Inputs, ends: Ends) -> dict[str, list[Arrays]]:
     return steps
 
 
-def _read_npz(path: str | os.PathLike[str]) -> dict[str, ArrayLike]:
+def read_arrays(path: Inputs, what: str = "inputs") -> dict[str, ArrayLike]:
+    if isinstance(path, Mapping):
+        return dict(path)
     if not isinstance(path, str | os.PathLike):
-        raise UsageError(f"inputs are a .npz file or a dict of arrays, not {type(path).__name__}")
+        raise UsageError(f"{what} are a .npz file or a dict of arrays, not {type(path).__name__}")
     try:
         with open(path, "rb") as file:
             loaded = np.load(file, allow_pickle=False)

@@ -9,6 +9,7 @@ from tflite_tac.report.text import plain_table
 from tflite_tac.report.wording import counted, printable
 
 FORMAT = 1
+EXPECTED = "expected"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class OutputComparison:
     error: float
     tolerance: float
     detail: str
+    against: str = "original"
+    """Or "expected", for the outputs that the user gave."""
 
     @property
     def passed(self) -> bool:
@@ -44,6 +47,8 @@ class Verification:
     notes: tuple[str, ...] = ()
     calls: int = 0
     gpu: GpuRun | None = None
+    log: tuple[str, ...] = ()
+    """LiteRT's error lines, for what could not run."""
 
     @property
     def passed(self) -> bool:
@@ -52,7 +57,8 @@ class Verification:
     @property
     def failures(self) -> list[str]:
         wrong = [
-            f"output {o.name!r}{o.signature and f' of signature {o.signature!r}'} differs on "
+            f"output {o.name!r}{o.signature and f' of signature {o.signature!r}'} differs "
+            f"{'from the expected one ' * (o.against == EXPECTED)}on "
             f"{o.backend}: error {o.error:.2g} is above {o.tolerance:.2g} ({o.detail})"
             for o in self.outputs
             if not o.passed
@@ -70,6 +76,7 @@ class Verification:
                 f"the CPU; the forecast is {self.gpu.forecast_cpu_ops}."
             )
         lines += [f"FAILED: {failure}" for failure in self.failures]
+        lines += [f"  LiteRT: {line}" for line in self.log]
         if self.passed:
             lines.append(f"PASSED: the outputs agree over {counted(self.calls, 'call')}")
         return "\n".join(map(printable, lines))
@@ -87,7 +94,7 @@ class Verification:
         rows = [
             (
                 f"{o.signature}{o.signature and '/'}{o.name}",
-                o.backend,
+                o.backend + " against expected" * (o.against == EXPECTED),
                 f"{o.error:.2g}",
                 f"{o.tolerance:.2g}",
                 "ok" if o.passed else "FAILED",

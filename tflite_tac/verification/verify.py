@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,27 +18,34 @@ from tflite_tac.serde.source import ModelInput
 from tflite_tac.settings import checked_number
 from tflite_tac.verification.calls import choose_calls
 from tflite_tac.verification.comparison import Comparison, loadable
+from tflite_tac.verification.expected import expected_outputs
 from tflite_tac.verification.inputs import Inputs, given_steps
 from tflite_tac.verification.interface import interface_changes
 from tflite_tac.verification.result import Verification, VerificationError
 
+GPU_NOT_CHECKED = "The GPU was not checked; add --gpu for that."
+
 
 def verify(
     original: ModelInput,
-    other: ModelInput,
+    other: ModelInput | None = None,
     *,
     gpu: bool = False,
     precision: str | None = None,
     inputs: Inputs | None = None,
+    expected: Inputs | None = None,
     tolerance: float | None = None,
     seed: int = 0,
     time_limit: float = TIME_LIMIT_S,
 ) -> Verification:
     """Whether `other` can stand in for `original`. Each is a path or bytes.
 
-    With `gpu` it must do so in both precisions, or in `precision` alone.
-    `inputs` is a .npz file or a dict of arrays; `time_limit` is in seconds, for each load or
-    call. A model that can't run fails. Raises ModelError for a file that is no model, and
+    Without `other`, whether the one model gives the same outputs on each backend. With `gpu` it
+    must do so in both precisions, or in `precision` alone. `inputs`, and the outputs `expected`
+    for them, are each a .npz file or a dict of arrays. `time_limit` is in seconds, for each load
+    or call. A model that can't run fails.
+
+    Raises ModelError for a file that is no model, and
     UsageError for a wrong option or when LiteRT is not installed.
     """
     with Runtime(time_limit_s=time_limit) as runtime:
@@ -48,6 +56,7 @@ def verify(
             gpu=gpu,
             precision=precision,
             inputs=inputs,
+            expected=expected,
             tolerance=tolerance,
             seed=seed,
         )
@@ -61,17 +70,18 @@ def verified(original: ModelFile, other: Iterable[Chunk]) -> Verification:
         result = verify(loadable(original), path)
     if not result.passed:
         raise VerificationError(result)
-    return result
+    return replace(result, notes=(*result.notes, GPU_NOT_CHECKED))
 
 
 def verify_in(
     runtime: Runtime,
     original: ModelInput,
-    other: ModelInput,
+    other: ModelInput | None = None,
     *,
     gpu: bool = False,
     precision: str | None = None,
     inputs: Inputs | None = None,
+    expected: Inputs | None = None,
     tolerance: float | None = None,
     seed: int = 0,
 ) -> Verification:
@@ -79,10 +89,12 @@ def verify_in(
     checked_number("the tolerance", 0 if tolerance is None else tolerance)
     checked_number("the seed", seed, whole=True)
     precisions = [FLOAT32, FLOAT16] if precision is None else [checked_precision(precision)]
-    check = Comparison(runtime, read_model(original), read_model(other), tolerance)
+    first = read_model(original)
+    check = Comparison(runtime, first, first if other is None else read_model(other), tolerance)
     before, after = check.original.model, check.other.model
     ends = {key: entry.inputs for key, entry in entry_points(before).items()}
     given = {} if inputs is None else given_steps(inputs, ends)
+    wanted = {} if expected is None else expected_outputs(expected, entry_points(before), given)
     is_static = history(after).may_have_fixed_shapes
     if changes := list(interface_changes(before, after, may_fix_shapes=is_static)):
         return Verification(problems=tuple(f"the interface changed: {c}" for c in changes))
@@ -90,10 +102,17 @@ def verify_in(
     resize |= bool(unmarked_inputs(after if is_static else before))
     check.run_original(partial(choose_calls, before, given=given, seed=int(seed), resize=resize))
     if check.expected:
-        check.compare_on_cpu()
+        if check.is_alone:
+            check.compare_kernels()
+        else:
+            check.compare_on_cpu()
         check.weigh_evidence()
         if gpu:
             check.compare_on_gpu(precisions)
         elif precision is not None:
             check.notes.append("--precision does nothing without --gpu.")
+        elif check.is_alone:
+            check.notes.append(GPU_NOT_CHECKED)
+        if wanted:
+            check.compare_with(wanted, {key: len(steps) for key, steps in given.items()})
     return check.result()
