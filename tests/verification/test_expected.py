@@ -103,7 +103,7 @@ def test_the_command_takes_one_model_and_files(tmp_path):
 @pytest.mark.accelerator
 def test_a_failure_to_load_shows_the_error_lines(verify):
     result = verify(one("CUMSUM", ["cf 2x4", 1]).model, gpu=True)
-    assert len(result.log) > 1
+    assert "CanReadValue" in result.log[0]
     assert f"  LiteRT: {result.log[0]}" in str(result).splitlines()
 
 
