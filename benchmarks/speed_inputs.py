@@ -41,10 +41,60 @@ def dense_layers(width: int) -> Model:
     return graph.model(graph.op("SQUEEZE", [x], [width], squeeze_dims=[0]))
 
 
+def transformer(ops: int, stuck: bool) -> Model:
+    """Layers of uneven widths, each with a blocker that rules remove: keys repeated at rank 5.
+
+    If `stuck`, each also has a blocker that no rule removes.
+    """
+    graph, rng = GraphBuilder(), np.random.default_rng(0)
+    tokens, width = 512, 32
+
+    def dense(source: Tensor, units: int) -> Tensor:
+        weights = graph.constant(rng.normal(0, 0.05, (units, source.shape[-1])))
+        inputs = [source, weights, graph.constant(rng.normal(0, 0.05, units))]
+        return graph.op("FULLY_CONNECTED", inputs, [1, tokens, units], keep_num_dims=True)
+
+    def moved(op_type: str, source: Tensor, operand: list[int], shape: list[int]) -> Tensor:
+        return graph.op(op_type, [source, graph.ints(operand)], shape)
+
+    def reshaped(source: Tensor, *shape: int) -> Tensor:
+        return moved("RESHAPE", source, list(shape), list(shape))
+
+    def normalized(x: Tensor) -> Tensor:
+        squares = [graph.op("MUL", [x, x]), graph.ints([2])]
+        mean = graph.op("MEAN", squares, [1, tokens, 1], keep_dims=True)
+        scale = graph.op("RSQRT", [graph.op("ADD", [mean, graph.constant(1e-3)])])
+        return graph.op("MUL", [graph.op("MUL", [x, scale]), graph.constant(rng.random(width))])
+
+    def heads(source: Tensor, count: int, size: int) -> Tensor:
+        split = reshaped(dense(source, count * size), 1, tokens, count, size)
+        return moved("TRANSPOSE", split, [0, 2, 1, 3], [1, count, tokens, size])
+
+    x = graph.input([1, tokens, width])
+    while len(graph.ops) < ops:
+        size, source = 4 * int(rng.integers(1, 9)), normalized(x)
+        wide = [1, 2, 2, tokens, size]
+        narrow, keys = reshaped(heads(source, 2, size), 1, 2, 1, tokens, size), graph.tensor(wide)
+        graph.add("BROADCAST_TO", [narrow, graph.ints(wide)], [keys], version=2)
+        pair = [heads(source, 4, size), reshaped(keys, 1, 4, tokens, size)]
+        scores = graph.op("BATCH_MATMUL", pair, [1, 4, tokens, tokens], adj_y=True)
+        pair = [graph.op("SOFTMAX", [scores], beta=1.0), heads(source, 4, size)]
+        mixed = graph.op("BATCH_MATMUL", pair, [1, 4, tokens, size])
+        mixed = moved("TRANSPOSE", mixed, [0, 2, 1, 3], [1, tokens, 4, size])
+        x = graph.op("ADD", [x, dense(reshaped(mixed, 1, tokens, 4 * size), width)])
+        hidden = graph.op("GELU", [dense(normalized(x), int(rng.integers(32, 128)))])
+        if stuck:
+            hidden = graph.op("REVERSE_SEQUENCE", [hidden, graph.ints([tokens])], seq_dim=1)
+        x = graph.op("ADD", [x, dense(hidden, width)])
+    return graph.model(x)
+
+
 INPUTS = {
     "140 ops": lambda: gated_blocks(140, channels=30),
     "2,000 ops": lambda: gated_blocks(2_000, channels=8),
     "20,000 ops": lambda: gated_blocks(20_000, channels=8),
+    "transformer": lambda: transformer(8_000, stuck=False),
+    "stuck transformer": lambda: transformer(8_000, stuck=True),
     "0.1 GiB": lambda: dense_layers(648),
     "1 GiB": lambda: dense_layers(2048),
 }

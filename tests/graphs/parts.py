@@ -1,5 +1,7 @@
 """Pieces of graphs that the tests of several rules need."""
 
+import numpy as np
+
 from tflite_tac.graph import (
     Activation,
     Op,
@@ -72,6 +74,14 @@ def reshaped_to(graph, source, sizes, declared):
     sizes = [graph.ints(size) if isinstance(size, int) else size for size in sizes]
     target = graph.op("PACK", sizes, [len(sizes)], values_count=len(sizes))
     return graph.op("RESHAPE", [source, target], declared)
+
+
+def heavy(g, x):
+    """A convolution that is worth moving to the GPU, if `x` is an image of some size."""
+    channels = x.shape[-1]
+    weights = np.random.default_rng(0).normal(0, 0.05, (channels, 3, 3, channels))
+    inputs = [x, g.constant(weights, "FLOAT32"), g.constant(np.zeros(channels), "FLOAT32")]
+    return g.op("CONV_2D", inputs, stride_h=1, stride_w=1)
 
 
 def stuck_behind(g, x):

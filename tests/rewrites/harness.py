@@ -1,6 +1,7 @@
 """Apply a rule as a user would, and let LiteRT judge the result."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -8,6 +9,9 @@ import tflite_tac
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 from tflite_tac.verification.verify import verify_in
+
+FREE_GPU = Path(__file__).with_name("free_gpu.toml")
+"""A profile for tiny models that keep an op on the CPU, where a change must lower the estimate."""
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """Rewrites on public models, judged by LiteRT and its real accelerator."""
 
-from dataclasses import astuple
-
 import pytest
 
 import tflite_tac
@@ -12,9 +10,10 @@ from tflite_tac.serde.reader import read_model
 from tflite_tac.verification.verify import verify_in
 
 
-def order(standing):
-    loads, hazards, cpu_ops, plan_cost, *_ = astuple(standing)
-    return [True, None, False].index(loads), hazards, cpu_ops, plan_cost
+def order(report):
+    forecast = report.forecast
+    wrong = sum(each.strikes and each.effect == "wrong-output" for each in report.hazards)
+    return [True, None, False].index(forecast.loads), wrong, forecast.cpu_ops > 0, forecast.cost
 
 
 @corpus.each_model("models", "cases")
@@ -31,7 +30,8 @@ def test_no_model_gets_worse(path, runtime):
     if not result.rules:
         assert effect.after == effect.before
         return
-    assert order(effect.after) < order(effect.before)
+    assert order(result.report) < order(rewritten(result.before).report)
+    assert effect.after.cpu_ops <= effect.before.cpu_ops
     # Some originals need an app's custom ops, and then nothing can be compared.
     if verify_in(runtime, path, path).passed:
         result.verify(runtime)

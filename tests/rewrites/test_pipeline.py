@@ -5,6 +5,7 @@ import pytest
 import tflite_tac
 from tests.fixtures.models import chain, running_example
 from tests.graphs.parts import (
+    heavy,
     stuck_behind,
 )
 from tests.rewrites.harness import (
@@ -35,7 +36,7 @@ def test_a_model_with_nothing_to_gain_keeps_its_graph():
 
 def test_inspect_says_which_flags_remove_a_blocker():
     g = GraphBuilder()
-    x = g.op("TANH", [g.op("ADD_N", [g.op("TANH", [g.input([1, 8])])] * 3)])
+    x = heavy(g, g.op("ADD_N", [heavy(g, g.input([1, 64, 64, 32]))] * 3))
     blockers = tflite_tac.inspect(model_bytes(g.model(stuck_behind(g, x)))).blockers
     assert {b.ops[0]: b.fixed_by for b in blockers} == {1: "--rewrite", 3: ""}
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.fixtures.models import chain
 from tests.graphs.parts import (
+    heavy,
     stuck_behind,
 )
 from tests.rewrites.cases import (
@@ -31,7 +32,8 @@ def test_changes_that_only_pay_together_are_kept(runtime):
 
 def test_a_change_that_gains_nothing_is_dropped():
     g = GraphBuilder()
-    x = g.op("TANH", [g.op("ADD_N", [g.op("TANH", [g.input([1, 8])])] * 3)])
+    x = heavy(g, g.op("ADD_N", [heavy(g, g.input([1, 64, 64, 32]))] * 3))
+    x = g.op("SLICE", [x, g.ints([0] * 4), g.ints([1, 1, 1, 8])], [1, 1, 1, 8])
     result = rewritten(g.model(stuck_behind(g, x)), rewrite=True)
 
     assert [step.ops for step in result.report.rewrites] == [[1]]
@@ -46,5 +48,5 @@ def test_a_trial_sees_the_ops_that_it_spares(case):
         stock = forecast_model(case.drawn(rng)[0], target)
         (each,) = subgraph_passes(stock, select_rules(target, (), (), allow_lossy=False))
         first = each.run()
-        trial = each.run(set(range(len(each.subgraph.ops))) - first.applied.keys())
+        trial = each.run(only=first.applied.keys())
         assert [op.type for op in trial.subgraph.ops] == [op.type for op in first.subgraph.ops]

@@ -186,6 +186,10 @@ class Forecast:
         indices = range(len(self.tables)) if subgraphs is None else subgraphs
         return sum(price(self.tables[index].problem, assignments[index]).total for index in indices)
 
+    @cached_property
+    def cpu_only_cost(self) -> float:
+        return self.cost_of([[self.target.cpu] * len(each) for each in self.assignments])
+
     @property
     def cpu_ops(self) -> int:
         """The calls of an enforced plan do no work, so they don't count."""
@@ -193,9 +197,12 @@ class Forecast:
         return sum(assignment.count(self.target.cpu) for assignment in self.assignments) - calls
 
 
-def forecast_model(model: Model, target: Target) -> Forecast:
-    """Where a stock runtime runs each op. Like the runtime, it ignores cost, pins and hazards."""
-    tables = cost_tables(model, target)
+def forecast_model(model: Model, target: Target, earlier: Sequence[CostTable] = ()) -> Forecast:
+    """Where a stock runtime runs each op. Like the runtime, it ignores cost, pins and hazards.
+
+    `earlier` only saves time: see `cost_tables`.
+    """
+    tables = cost_tables(model, target, earlier)
     devices = range(len(target.devices))
 
     def offer(table: CostTable) -> Delegation:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from tflite_tac.analysis.repeats import first_alike
-from tflite_tac.graph import Model, Subgraph
+from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.graph.facts import dequantizes_constant, predecessors
 from tflite_tac.hardware.device import ACCEPTED, Device, Verdict
 from tflite_tac.hardware.target import Target
@@ -17,7 +17,7 @@ from tflite_tac.placement.problem import HOST, Flow, Problem
 class CostTable:
     subgraph: Subgraph
     alike: Sequence[int]
-    """For each op, the first that is like it."""
+    """For each op, an earlier one that is like it, or else itself."""
     verdicts: Sequence[Sequence[Verdict]]
     """By device, then op."""
     problem: Problem
@@ -36,15 +36,16 @@ class CostTable:
         return [not verdict.refusals for verdict in self.verdicts[device]]
 
 
-def cost_tables(model: Model, target: Target) -> list[CostTable]:
-    alike = [first_alike(subgraph) for subgraph in model.subgraphs]
-    verdicts = [
-        [_verdicts(subgraph, firsts, device) for device in target.devices]
-        for subgraph, firsts in zip(model.subgraphs, alike, strict=True)
-    ]
-    costs = [
-        _op_costs(*each, target) for each in zip(model.subgraphs, alike, verdicts, strict=True)
-    ]
+_Known = dict[Op, tuple[CostTable, int]]
+"""Ops that were asked about before, each with its table and position."""
+
+
+def cost_tables(model: Model, target: Target, earlier: Sequence[CostTable] = ()) -> list[CostTable]:
+    """`earlier` holds tables of other edits of the model, whose ops need not be asked again."""
+    known = _known(earlier, target)
+    alike, verdicts, costs = zip(
+        *(_asked(subgraph, target, known) for subgraph in model.subgraphs), strict=True
+    )
     callers = _price_composites(model, target, verdicts, costs)
     tables = [
         CostTable(subgraph, alike[index], verdicts[index], _problem(subgraph, target, costs[index]))
@@ -55,41 +56,80 @@ def cost_tables(model: Model, target: Target) -> list[CostTable]:
     return _as_enforced(model, target, tables)
 
 
-def _verdicts(subgraph: Subgraph, alike: list[int], device: Device) -> list[Verdict]:
-    found: list[Verdict] = []
-    for op, first in zip(subgraph.ops, alike, strict=True):
-        is_known = first < len(found) and found[first].is_general
-        found.append(found[first] if is_known else device.verdict(op, subgraph))
-    return found
+def op_cost(op: Op, device: Device, is_refused: bool, target: Target) -> float:
+    """Users' own code is asked only about the ops that it accepts."""
+    if dequantizes_constant(op):
+        return 0.0
+    return (target.devices[target.cpu] if device.is_users and is_refused else device).cost(op)
 
 
-def _op_costs(
-    subgraph: Subgraph, alike: list[int], verdicts: list[list[Verdict]], target: Target
-) -> list[tuple[float, ...]]:
-    def cost(position: int, device: Device, verdict: Verdict) -> float:
-        op = subgraph.ops[position]
-        if dequantizes_constant(op):
-            return 0.0
-        return (
-            target.devices[target.cpu] if device.is_users and verdict.refusals else device
-        ).cost(op)
-
-    firsts = range(len(alike)) if any(device.is_users for device in target.devices) else alike
-    rows = {
-        first: tuple(
-            cost(first, device, column[first])
-            for device, column in zip(target.devices, verdicts, strict=True)
-        )
-        for first in dict.fromkeys(firsts)
+def _known(earlier: Sequence[CostTable], target: Target) -> _Known:
+    if any(device.is_users for device in target.devices):
+        return {}
+    return {
+        op: (table, position)
+        for table in earlier
+        if not table.caller and not is_cpu_only(table.subgraph)
+        for position, op in enumerate(table.subgraph.ops)
+        if op.type != "STABLEHLO_COMPOSITE"
     }
-    return [rows[first] for first in firsts]
+
+
+def _asked(
+    subgraph: Subgraph, target: Target, known: _Known
+) -> tuple[list[int], list[list[Verdict]], list[tuple[float, ...]]]:
+    """Which ops are alike, the verdicts by device, and the costs by op."""
+    ops, devices = subgraph.ops, target.devices
+    reused = _reusable(subgraph, known) if known else {}
+    alike = _alike_again(subgraph, reused) if reused else first_alike(subgraph)
+    verdicts: list[list[Verdict]] = [[] for _ in devices]
+    for index, (device, column) in enumerate(zip(devices, verdicts, strict=True)):
+        for position, first in enumerate(alike):
+            like = column[first] if first < position else None
+            if position in reused:
+                table, at = reused[position]
+                like = table.verdicts[index][at]
+            column.append(
+                like if like and like.is_general else device.verdict(ops[position], subgraph)
+            )
+    firsts = range(len(ops)) if any(device.is_users for device in devices) else alike
+    rows = {position: tuple(table.problem.costs[at]) for position, (table, at) in reused.items()}
+    for first in dict.fromkeys(firsts).keys() - rows.keys():
+        rows[first] = tuple(
+            op_cost(ops[first], device, bool(column[first].refusals), target)
+            for device, column in zip(devices, verdicts, strict=True)
+        )
+    return alike, verdicts, [rows[first] for first in firsts]
+
+
+def _reusable(subgraph: Subgraph, known: _Known) -> dict[int, tuple[CostTable, int]]:
+    """Even a general verdict depends on which of the op's inputs are dequantized."""
+    dequantized = {t for op in subgraph.ops if op.type == "DEQUANTIZE" for t in op.outputs}
+    return {
+        position: known[op]
+        for position, op in enumerate(subgraph.ops)
+        if op in known and op.type != "DEQUANTIZE" and dequantized.isdisjoint(op.inputs)
+    }
+
+
+def _alike_again(subgraph: Subgraph, reused: dict[int, tuple[CostTable, int]]) -> list[int]:
+    """Reused ops are alike if they were. The others are compared among themselves."""
+    alike = list(range(len(subgraph.ops)))
+    firsts: dict[tuple[Subgraph, int], int] = {}
+    for position, (table, at) in reused.items():
+        alike[position] = firsts.setdefault((table.subgraph, table.alike[at]), position)
+    others = [position for position in range(len(alike)) if position not in reused]
+    ops = tuple(subgraph.ops[position] for position in others)
+    for position, first in zip(others, first_alike(Subgraph("", (), (), ops)), strict=True):
+        alike[position] = others[first]
+    return alike
 
 
 def _price_composites(
     model: Model,
     target: Target,
-    verdicts: list[list[list[Verdict]]],
-    costs: list[list[tuple[float, ...]]],
+    verdicts: Sequence[list[list[Verdict]]],
+    costs: Sequence[list[tuple[float, ...]]],
 ) -> dict[int, tuple[int, int]]:
     """Charge each composite that a device runs whole with its body's work.
 

@@ -60,7 +60,7 @@ def _further_steps(best: Candidate, used: RewriteOptions) -> Iterator[tuple[str,
         if name == "static_shapes" and not may_be_resized(best.forecast.model):
             continue
         found = rewrite(best, trial)
-        if found.faults < best.faults:
+        if found.beats(best):
             best, options = found, trial
             flags = [flag_of(key) for key, on in vars(trial).items() if on is True]
             yield " ".join(flags), best

@@ -30,7 +30,6 @@ class Builder(GraphBuilder):
     def __init__(self, stem: str, producer: Producer, allow_lossy: bool) -> None:
         super().__init__(stem)
         self.is_lossy = False
-        self.looked_back = False
         self.seen: list[Op] = []
         """The earlier ops that the rule has asked for."""
         self._producer = producer
@@ -114,7 +113,6 @@ class Builder(GraphBuilder):
         return replace(shown, name=self._name("const"), data=tensor.data)
 
     def _look_back(self, tensor: Tensor, former: bool) -> Op | None:
-        self.looked_back = True
         if op := self._producer(tensor, former):
             self.seen.append(op)
         return op
@@ -150,6 +148,6 @@ def ints_of(tensor: Tensor) -> tuple[int, ...]:
 
 
 def check_size(nbytes: int) -> None:
-    """OpFacts this before making a constant whose size the model dictates."""
+    """Call this before making a constant whose size the model dictates."""
     if nbytes > MAX_FOLDED_BYTES:
         raise Declined(f"a constant would take {nbytes:,} bytes; the limit is {MAX_FOLDED_BYTES:,}")

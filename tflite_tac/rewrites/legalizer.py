@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tflite_tac.analysis.liveness import live_ops
+from tflite_tac.analysis.size import stored_bytes
 from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.graph.edit import with_tensors
-from tflite_tac.graph.facts import is_pure
 from tflite_tac.hardware.target import Target
+from tflite_tac.placement.table import op_cost
 from tflite_tac.rewrites.builder import Declined
 from tflite_tac.rewrites.constraints import Constraints
 from tflite_tac.rewrites.rule import Proposal, Rule, RuleBug, propose
@@ -20,6 +21,9 @@ Score = tuple[int, int, int]
 """Counts of hazardous ops, refused ops, and adapter ops that are either. Lower is better."""
 
 LEGAL: Score = (0, 0, 0)
+
+Scale = tuple[float, float, float]
+"""The whole model's estimate, CPU-only estimate and size."""
 
 # Rules put these around a replacement, and they cancel against a neighbour's.
 ADAPTER_OPS = {"RESHAPE", "CAST", "QUANTIZE", "DEQUANTIZE"}
@@ -35,6 +39,7 @@ class Steps(NamedTuple):
     force: bool = False
     canonicalize: bool = True
     mend: bool = True
+    cheapen: bool = False
 
 
 @dataclass
@@ -46,33 +51,60 @@ class Outcome:
     applied: list[Proposal] = field(default_factory=list)
 
 
+class _Remembered(NamedTuple):
+    """An outcome holds for as long as the earlier ops that were looked at stay the same."""
+
+    outcome: Outcome
+    looked_at: dict[tuple[Tensor, bool], Op | None]
+
+
 class OpLegalizer:
     """Serves one subgraph. The producers must be kept up to date as it goes through the ops."""
 
     def __init__(
-        self, name: str, target: Target, rules: Selection, constraints: Constraints
+        self, name: str, target: Target, rules: Selection, constraints: Constraints, scale: Scale
     ) -> None:
         self.name, self.target, self.rules, self.constraints = name, target, rules, constraints
         self.producers: dict[Tensor, Op] = {}
+        """Of pure ops only, since rules read a producer's inputs in place of its output."""
         self.former_producers: dict[Tensor, Op] = {}
         self.scores: dict[tuple[Op, int], Score] = {}
         self.hazard_kinds: dict[Op, set[str]] = {}
         self.declined: dict[str, str] = {}
         """For each forced rule, the first reason that it gave."""
-        self._proposals: dict[tuple[Op, str], Proposal] = {}
+        self._scale = scale
+        self._drafts: dict[Tensor, Op] = {}
+        """The producers among the proposals for the op that has its turn."""
+        self._looked_at: dict[tuple[Tensor, bool], Op | None] = {}
         self._budget = 0
 
     def legalize(self, op: Op, steps: Steps) -> Outcome:
-        self._budget = _MAX_PROPOSALS_PER_OP
-        return self._legalize(op, (), steps)
+        """The search makes many passes, so an op has a new turn only if something has changed."""
+        self._drafts, self._looked_at, self._budget = {}, {}, _MAX_PROPOSALS_PER_OP
+        if steps.force:
+            return self._legalize(op, (), steps)
+        key = (
+            op,
+            steps,
+            *(self.score(op, device) for device in self.rules.by_device),
+            *sorted(self.hazard_kinds.get(op, ())),
+            *(tensor in self.constraints.must_be_written for tensor in op.outputs),
+        )
+        known: _Remembered | None = self.rules.outcomes.get(key)
+        if not known or any(self._producer(*at) is not was for at, was in known.looked_at.items()):
+            self._looked_at = {}
+            known = _Remembered(self._legalize(op, (), steps), self._looked_at)
+            self.rules.outcomes[key] = known
+        return known.outcome
 
     def score(self, op: Op, device: int) -> Score:
         """Judged among its producers alone, which is quick. The whole model is judged later."""
         if (op, device) not in self.scores:
-            before = dict.fromkeys(filter(None, map(self.producers.get, op.present_inputs)))
+            before = dict.fromkeys(filter(None, map(self._producer, op.present_inputs)))
             context = Subgraph(self.name, (), op.outputs, (*before, op))
             verdict = self.target.devices[device].verdict(op, context)
-            self.hazard_kinds.setdefault(op, set()).update(each.kind for each in verdict.hazards)
+            if verdict.hazards:
+                self.hazard_kinds.setdefault(op, set()).update(h.kind for h in verdict.hazards)
             self.scores[op, device] = score_of(op, bool(verdict.refusals), bool(verdict.hazards))
         return self.scores[op, device]
 
@@ -86,28 +118,44 @@ class OpLegalizer:
             rules += self.rules.canonical.for_type(op.type) if steps.canonicalize else []
             for proposal in self._fitting(rules, op):
                 return self._follow(proposal, path, steps.force)
-            if steps.mend and (outcome := self._mend(op, path, steps.force)):
+            if steps.mend and (outcome := self._mend(op, path, steps)):
                 return outcome
         return Outcome([op])
 
-    def _mend(self, op: Op, path: tuple[Rule, ...], force: bool) -> Outcome | None:
+    def _mend(self, op: Op, path: tuple[Rule, ...], steps: Steps) -> Outcome | None:
         """The replacement that suits the earliest device, or None to keep the op."""
+        force = steps.force
         for device in self.rules.by_device:
             score = self.score(op, device)
             if score == LEGAL:
-                return None if path else self._cheaper(op, device, force)
+                return self._cheaper(op, device, force) if steps.cheapen else None
             found = []
             for proposal in self._fitting(self._rules_for(op, device), op):
                 outcome = self._follow(proposal, path, force)
                 left, lossy = self._total_score(outcome, device), _is_lossy(outcome)
                 if left < score:
-                    found.append(((left, lossy, len(_live(outcome))), outcome))
+                    found.append(((left, lossy), outcome))
                 # Comparing every cure at every depth would take too long.
                 if path and left == LEGAL and not lossy:
                     break
             if found:
-                return min(found, key=lambda pair: pair[0])[1]
+                least = min(rank for rank, _ in found)
+                best = [outcome for rank, outcome in found if rank == least]
+                return (
+                    min(best, key=lambda each: self._burden(each, device)) if best[1:] else best[0]
+                )
         return None
+
+    def _burden(self, outcome: Outcome, device: int) -> float:
+        """Its shares of the model's time, CPU-only time and size: many apps ship one file."""
+        target, ops = self.target, _live(outcome)
+        wanted, cpu = target.devices[device], target.devices[target.cpu]
+        amounts = (
+            sum(op_cost(op, wanted, self.score(op, device) != LEGAL, target) for op in ops),
+            sum(op_cost(op, cpu, False, target) for op in ops),
+            stored_bytes(ops),
+        )
+        return sum(part / whole for part, whole in zip(amounts, self._scale, strict=True) if whole)
 
     def _rules_for(self, op: Op, device: int) -> list[Rule]:
         rules, kinds = self.rules.by_device[device].for_type(op.type), self.hazard_kinds.get(op, ())
@@ -129,7 +177,7 @@ class OpLegalizer:
         for new in proposal.ops:
             new = with_tensors(new, outcome.aliases)
             inner = self._legalize(new, (*path, proposal.rule), Steps(force=force))
-            self.producers.update({tensor: op for op in inner.ops for tensor in op.outputs})
+            self._drafts.update({tensor: op for op in inner.ops for tensor in op.outputs})
             outcome.ops += inner.ops
             outcome.aliases |= inner.aliases
             outcome.applied += inner.applied
@@ -142,9 +190,8 @@ class OpLegalizer:
         for rule in rules:
             if self._budget <= 0:
                 return
-            proposal = self._proposals.get((op, rule.name))
             try:
-                proposal = proposal or propose(
+                proposal = propose(
                     rule,
                     op,
                     self._producer,
@@ -157,15 +204,15 @@ class OpLegalizer:
             except RuleBug as bug:
                 self.rules.bugs.setdefault(rule.name, str(bug))
                 continue
-            if not proposal.looked_back:
-                # The search makes many passes, and folding weights is slow.
-                self._proposals[op, rule.name] = proposal
             self._budget -= 1
             yield proposal
 
-    def _producer(self, tensor: Tensor, former: bool) -> Op | None:
+    def _producer(self, tensor: Tensor, former: bool = False) -> Op | None:
+        if not former and tensor in self._drafts:
+            return self._drafts[tensor]
         op = (self.former_producers if former else self.producers).get(tensor)
-        return op if op and is_pure(op) else None
+        self._looked_at[tensor, former] = op
+        return op
 
     def _total_score(self, outcome: Outcome, device: int) -> Score:
         scores = [self.score(op, device) for op in _live(outcome)]

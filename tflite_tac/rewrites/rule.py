@@ -74,8 +74,6 @@ class Proposal:
     aliases: dict[Tensor, Tensor]
     """Old outputs whose readers are to read a constant or an earlier tensor instead."""
     lossy: bool
-    looked_back: bool
-    """Whether it depends on the op's producers, and not on the op alone."""
 
 
 def propose(
@@ -106,7 +104,7 @@ def propose(
     ops = tuple(with_tensors(new, renames) for new in build.ops)
     if len(ops) == 1 and _is_same_reshape(ops[0], op):
         raise Declined("nothing would change")
-    return Proposal(rule, ops, aliases, build.is_lossy, build.looked_back)
+    return Proposal(rule, ops, aliases, build.is_lossy)
 
 
 def _wire(

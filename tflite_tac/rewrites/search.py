@@ -1,91 +1,143 @@
 """Decide which of the possible changes to keep.
 
 Many changes only pay together, as when three blockers stand between two partitions. So make them
-all, then take back each that the model is no worse without.
+all, then take back those that the model is no worse without.
 """
 
-from tflite_tac.placement.partitions import connected
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from tflite_tac.graph import Op
 from tflite_tac.rewrites.candidate import Candidate
-from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
-from tflite_tac.rewrites.passes.result import Site
+from tflite_tac.rewrites.changes import Change, Review
+from tflite_tac.rewrites.passes.legalize import Legalized, joined, subgraph_passes
 from tflite_tac.rewrites.selection import Selection
 
 _MAX_ROUNDS = 4
-# A trial judges the whole model, so a larger model gets fewer trials, each of more changes.
-_TRIAL_BUDGET_OPS = 20_000
-_MIN_TRIALS = 2
+_MAX_FOLLOW_UPS = 2
+_MAX_TRIALS = 8
 
 
 def improve(start: Candidate, rules: Selection) -> Candidate:
     """The best model that a few rounds of changes lead to; `start` itself if none is better."""
-    best = start
+    best, turned_down = start, set[Op]()
     for _ in range(_MAX_ROUNDS):
-        found = _Round(best, rules).best()
-        if not found.beats(best):
+        each = _Round(best, rules)
+        proposed = each.changed_ops(each.proposed)
+        if proposed <= turned_down or not (found := each.best()).candidate.beats(best):
             break
-        best = found
+        best = found.candidate
+        # A round that ran out of trials may have turned down more than it had to.
+        turned_down = proposed - each.changed_ops(found.parts) if each.trials > 0 else set()
     return best
+
+
+@dataclass(frozen=True)
+class _Trial:
+    candidate: Candidate
+    parts: Sequence[Legalized]
+    sources: Sequence[Sequence[int]]
+    """For each op of the candidate, its position at the start of the round."""
 
 
 class _Round:
     def __init__(self, start: Candidate, rules: Selection) -> None:
-        self.start = start
+        self.start, self.rules = start, rules
         self.passes = subgraph_passes(start.forecast, rules)
-        self.parts = [each.run() for each in self.passes]
-        # Trials only take changes back, so what no rule could mend is not tried again.
-        self.skipped = [
-            set(range(len(each.subgraph.ops))) - part.applied.keys()
-            for each, part in zip(self.passes, self.parts, strict=True)
-        ]
-        self.current = start.after(joined(start.forecast.model, self.parts))
-        ops = sum(len(part.sources) for part in self.parts)
-        self.trials = max(_MIN_TRIALS, _TRIAL_BUDGET_OPS // max(ops, 1))
+        self.proposed = [each.run() for each in self.passes]
+        self.trials = _MAX_TRIALS
+        self.needed: set[tuple[int, int]] = set()
+        """Ops whose changes a trial has shown to pay."""
 
-    def best(self) -> Candidate:
-        unfinished, optional = self._doubtful_groups()
-        for batch in _batches(unfinished, (self.trials + 1) // 2):
-            self._try_without(batch)
-        for batch in _batches(optional, self.trials):
-            self._try_without(batch)
-        # Part of a group may pay though the rest leads nowhere.
-        for group in unfinished:
-            for subgraph, op in group if len(group) > 1 else ():
-                if self.trials > 0 and op in self.parts[subgraph].applied:
-                    self._try_without([(subgraph, op)])
+    def changed_ops(self, parts: Sequence[Legalized]) -> set[Op]:
+        pairs = zip(self.passes, parts, strict=True)
+        return {each.subgraph.ops[op] for each, part in pairs for op in part.applied}
+
+    def best(self) -> _Trial:
+        self.current = self._made(self.proposed, None)
+        while self.trials > 0 and self._take_something_back():
+            pass
         return self.current
 
-    def _doubtful_groups(self) -> tuple[list[list[Site]], list[list[Site]]]:
-        """The groups that leave refused ops behind, and the others that may not be needed."""
-        unfinished, optional = [], []
-        forecast = self.current.forecast
-        hazardous = {(h.subgraph, op) for h in self.start.forecast.hazards for op in h.ops}
-        for index, (each, part) in enumerate(zip(self.passes, self.parts, strict=True)):
-            usable = forecast.usable[index][0]
-            failing = {source for source, ok in zip(part.sources, usable, strict=True) if not ok}
-            whole = forecast.target.cpu not in forecast.assignments[index]
-            # Neighbours change together or not at all, because their adapter ops cancel only then.
-            for group in connected(self.start.forecast.tables[index].predecessors, part.applied):
-                sites = [(index, op) for op in group]
-                if not failing.isdisjoint(group):
-                    unfinished.append(sites)
-                elif hazardous.isdisjoint(sites) and (not whole or each.illegal.isdisjoint(group)):
-                    optional.append(sites)
-        return unfinished, optional
+    def _take_something_back(self) -> bool:
+        reviews = self._reviews()
+        cuts = [change for each in reviews for change in each.best_cuts()]
+        losses = [change for each in reviews for change in each.losses()]
+        if cuts and losses and self._try_without(cuts + losses):
+            return True
+        return (
+            self._try_without(cuts)
+            or self._try_some(losses)
+            or self._try_some([change for each in reviews for change in each.burdensome()])
+        )
 
-    def _try_without(self, sites: list[Site]) -> None:
+    def _reviews(self) -> list[Review]:
+        trial = self.current
+        return [
+            Review(self.start, trial.candidate, index, trial.sources[index], part.applied)
+            for index, part in enumerate(trial.parts)
+            if part.applied
+        ]
+
+    def _try_some(self, changes: list[Change]) -> bool:
+        """Try without them all; failing that without each half, and so on, while trials last."""
+        batches = [[each for each in changes if (each.subgraph, each.old[0]) not in self.needed]]
+        taken_back = False
+        for batch in batches:
+            if not batch or self.trials <= 0:
+                break
+            if self._try_without(batch):
+                taken_back = True
+            elif len(batch) > 1:
+                batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+            else:
+                self.needed.add((batch[0].subgraph, batch[0].old[0]))
+        return taken_back
+
+    def _try_without(self, changes: list[Change]) -> bool:
+        if not changes:
+            return False
         self.trials -= 1
-        skipped, parts = list(self.skipped), list(self.parts)
-        for index in {subgraph for subgraph, _ in sites}:
-            skipped[index] = skipped[index] | {op for subgraph, op in sites if subgraph == index}
-            parts[index] = self.passes[index].run(skipped[index])
-        without = self.start.after(joined(self.start.forecast.model, parts))
-        if not self.current.beats(without):
-            self.skipped, self.parts, self.current = skipped, parts, without
+        parts = list(self.current.parts)
+        for index in {change.subgraph for change in changes}:
+            undone = {op for change in changes if change.subgraph == index for op in change.old}
+            parts[index] = self.passes[index].run(only=parts[index].applied.keys() - undone)
+        without = self._made(parts, self.current.candidate)
+        ours, theirs = self.current.candidate, without.candidate
+        if ours.beats(theirs) or (ours.beats(self.start) and not theirs.beats(self.start)):
+            return False
+        self.current = without
+        return True
 
+    def _made(self, parts: Sequence[Legalized], similar: Candidate | None) -> _Trial:
+        """The model of these parts. Some hazards show only now, among an op's new neighbours."""
+        made = self.start.after(joined(self.start.forecast.model, parts), similar)
+        trial = _Trial(made, parts, [part.sources for part in parts])
+        for _ in range(_MAX_FOLLOW_UPS):
+            flawed = self._newly_flawed(trial)
+            if not any(flawed):
+                break
+            passes = subgraph_passes(made.forecast, self.rules)
+            more = [each.run(only=ops) for each, ops in zip(passes, flawed, strict=True)]
+            made = made.after(joined(made.forecast.model, more))
+            if not made.faults < trial.candidate.faults:
+                break
+            pairs = zip(trial.sources, more, strict=True)
+            sources = [[old[op] for op in part.sources] for old, part in pairs]
+            trial = replace(trial, candidate=made, sources=sources)
+        return trial
 
-def _batches(groups: list[list[Site]], most: int) -> list[list[Site]]:
-    size = -(-len(groups) // max(most, 1)) or 1
-    return [
-        [site for group in groups[first : first + size] for site in group]
-        for first in range(0, len(groups), size)
-    ]
+    def _newly_flawed(self, trial: _Trial) -> list[Collection[int]]:
+        """For each subgraph, the ops of the flaws that the rules have not seen yet."""
+        seen = {
+            self.passes[flaw.subgraph].subgraph.ops[op]
+            for kind in self.start.flaws.values()
+            for flaw in kind
+            for op in flaw.ops
+        }
+        subgraphs = trial.candidate.forecast.model.subgraphs
+        flawed: list[set[int]] = [set() for _ in subgraphs]
+        for kind in trial.candidate.flaws.values():
+            for index, ops in kind:
+                flawed[index].update(op for op in ops if subgraphs[index].ops[op] not in seen)
+        return [*flawed]

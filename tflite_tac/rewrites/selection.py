@@ -1,8 +1,9 @@
 """Which rules a run may use, from the hardware's lists and the user's flags."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.hardware.target import Target
@@ -37,6 +38,8 @@ class Selection:
     passes: frozenset[str] = frozenset(PASSES)
     bugs: dict[str, str] = field(default_factory=dict)
     """For each rule that has raised an error on a sound op in this run, a warning."""
+    outcomes: dict[Hashable, Any] = field(default_factory=dict)
+    """What the legalizer has found in this run, so that it need not look again."""
 
 
 def select_rules(

@@ -1,16 +1,25 @@
 """Give each op of a model its turn with the rules, in running order, and then clean up."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from tflite_tac.analysis.dims import dims
 from tflite_tac.analysis.liveness import live_ops
+from tflite_tac.analysis.size import stored_bytes
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.edit import with_ops, with_tensors
 from tflite_tac.limits import MAX_RANK
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.rewrites.constraints import Constraints, constraints
-from tflite_tac.rewrites.legalizer import ADAPTER_OPS, LEGAL, OpLegalizer, Outcome, Steps, score_of
+from tflite_tac.rewrites.legalizer import (
+    ADAPTER_OPS,
+    LEGAL,
+    OpLegalizer,
+    Outcome,
+    Scale,
+    Steps,
+    score_of,
+)
 from tflite_tac.rewrites.passes.overwrites import without_overwrites
 from tflite_tac.rewrites.passes.result import PassResult, Step
 from tflite_tac.rewrites.rule import Proposal
@@ -31,7 +40,12 @@ class Legalized:
 
 def subgraph_passes(forecast: Forecast, rules: Selection) -> list["SubgraphPass"]:
     found = constraints(forecast.model)
-    return [SubgraphPass(forecast, index, rules, each) for index, each in enumerate(found)]
+    scale = (
+        forecast.cost_of(forecast.assignments),
+        forecast.cpu_only_cost,
+        stored_bytes(op for subgraph in forecast.model.subgraphs for op in subgraph.ops),
+    )
+    return [SubgraphPass(forecast, index, rules, each, scale) for index, each in enumerate(found)]
 
 
 def joined(model: Model, parts: Sequence[Legalized]) -> PassResult:
@@ -54,11 +68,16 @@ class SubgraphPass:
     """Rules only ever give a tensor a new, equal definition, so any subset of them is sound."""
 
     def __init__(
-        self, forecast: Forecast, index: int, rules: Selection, constraints: Constraints
+        self,
+        forecast: Forecast,
+        index: int,
+        rules: Selection,
+        constraints: Constraints,
+        scale: Scale,
     ) -> None:
         table = forecast.tables[index]
         self.subgraph, self.constraints = table.subgraph, constraints
-        self.legalizer = OpLegalizer(self.subgraph.name, forecast.target, rules, constraints)
+        self.legalizer = OpLegalizer(self.subgraph.name, forecast.target, rules, constraints, scale)
         kinds = self.legalizer.hazard_kinds
         blamed: set[int] = set()
         for device, found in forecast.graph_hazards:
@@ -67,34 +86,34 @@ class SubgraphPass:
             ):
                 kinds.setdefault(self.subgraph.ops[position], set()).add(found.hazard.kind)
                 blamed.add(position)
-        self.illegal: set[int] = set()
-        """The ops that some device refuses or gets wrong."""
         for device in rules.by_device:
             for position, verdict in enumerate(table.verdicts[device]):
                 op = self.subgraph.ops[position]
                 for hazard in verdict.hazards:
                     kinds.setdefault(op, set()).add(hazard.kind)
                 hazardous = bool(verdict.hazards) or position in blamed
-                score = score_of(op, bool(verdict.refusals), hazardous)
-                self.legalizer.scores[op, device] = score
-                if score != LEGAL:
-                    self.illegal.add(position)
+                self.legalizer.scores[op, device] = score_of(op, bool(verdict.refusals), hazardous)
+        self._alike = table.alike
+        self._rewired: dict[Hashable, Op] = {}
         self._inputs = set(self.subgraph.inputs)
         # The runtime runs such a body as one kernel, and never looks at its ops.
         self._is_kernel = table.caller is not None
 
-    def run(self, skipped: Container[int] = (), forcing: bool = False) -> Legalized:
-        """With `forcing`, apply the forced rules and clean up after them, and do nothing else."""
-        ops, applied = self._apply_rules(skipped, forcing)
+    def run(self, only: Collection[int] | None = None, forcing: bool = False) -> Legalized:
+        """`only` holds the ops that get a turn. With `forcing`, apply the forced rules and clean up
+        after them, and do nothing else."""
+        every = range(len(self.subgraph.ops))
+        turns = () if self._is_kernel else every if only is None else only
+        ops, applied = self._apply_rules(turns, forcing) if turns else ([], {})
         if not applied:
-            return Legalized(self.subgraph, list(range(len(ops))), {})
+            return Legalized(self.subgraph, list(every), {})
         ops = self._without_dead_ops(ops)
         ops.sort(key=lambda pair: not (pair[0] in applied and self._belongs_in_front(*pair)))
         ops = without_overwrites(self.subgraph, ops)
         return Legalized(with_ops(self.subgraph, ops), [position for position, _ in ops], applied)
 
     def _apply_rules(
-        self, skipped: Container[int], forcing: bool
+        self, turns: Collection[int], forcing: bool
     ) -> tuple[NumberedOps, dict[int, list[Proposal]]]:
         """Common subexpressions go on the way, so that later rules see that they are one tensor."""
         legalizer, frozen = self.legalizer, self.constraints.frozen
@@ -106,21 +125,26 @@ class SubgraphPass:
         legalizer.producers.clear()
         legalizer.former_producers.clear()
         for position, old in enumerate(self.subgraph.ops):
-            op = with_tensors(old, aliases)
+            op = self._with_tensors(old, aliases)
             if position in frozen:
                 ops.append((position, op))
                 continue
-            if position in skipped or self._is_kernel:
+            if position not in turns:
                 outcome = Outcome([op])
             else:
                 follows_change = not forcing or not touched.isdisjoint(old.inputs)
-                outcome = legalizer.legalize(op, Steps(forcing, follows_change, mend=not forcing))
+                # An op that works gains nothing where the first of its like gained nothing.
+                first = self._alike[position]
+                cheapen = first == position or first in applied or first not in turns
+                outcome = legalizer.legalize(
+                    op, Steps(forcing, follows_change, not forcing, cheapen)
+                )
             legalizer.former_producers.update(dict.fromkeys(op.outputs, op))
             if outcome.applied:
                 applied[position] = outcome.applied
                 touched.update(old.outputs)
             for new in outcome.ops:
-                new = with_tensors(new, aliases) if outcome.applied else new
+                new = self._with_tensors(new, aliases) if outcome.applied else new
                 twin = earlier_twin(new, adapters)
                 if (
                     twin
@@ -134,6 +158,11 @@ class SubgraphPass:
             for tensor, alias in outcome.aliases.items():
                 aliases[tensor] = aliases.get(alias, alias)
         return ops, applied
+
+    def _with_tensors(self, op: Op, aliases: dict[Tensor, Tensor]) -> Op:
+        """The same object in every run, by which all that is known of the op is found again."""
+        new = with_tensors(op, aliases)
+        return op if new is op else self._rewired.setdefault((op, new.inputs, new.outputs), new)
 
     def _without_dead_ops(self, ops: NumberedOps) -> NumberedOps:
         results, anchored = self.constraints.must_be_written, self.constraints.anchored

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from tests.graphs import RandomGraph
+from tests.graphs.parts import heavy
 from tests.rewrites.cases import (
     declines_ops,
     fires,
 )
 from tests.rewrites.harness import (
+    FREE_GPU,
     assert_declines,
     assert_fires,
     rewritten,
@@ -245,18 +247,20 @@ def token_model():
     parts = [embedding(g, ids), embedding(g, ids), embedding(g, positions)]
     total = g.op("MUL", [g.op("ADD", parts[:2]), parts[2]])
     best = g.result("ARG_MAX", [total, longs(g, [-1])], [8], output_type=INT64_CODE)
-    return g.model(g.op("MUL", [best, mask]))
+    # Real work, beside which a few more casts cost the CPU nothing.
+    features = heavy(g, g.input([1, 32, 32, 32], "FLOAT32", name="image"))
+    return g.model(g.op("MUL", [best, mask]), features)
 
 
 def test_only_one_cast_for_each_int64_end_stays_on_the_cpu(runtime):
-    result = rewritten(token_model(), rewrite=True)
+    result = rewritten(token_model(), rewrite=True, profile=FREE_GPU)
     assert (long_ops(result), result.report.forecast.cpu_ops) == (["CAST", "CAST"], 2)
     result.verify(runtime)
 
 
 @pytest.mark.accelerator
 def test_the_accelerator_agrees(runtime):
-    rewritten(token_model(), rewrite=True).verify(runtime, gpu=True)
+    rewritten(token_model(), rewrite=True, profile=FREE_GPU).verify(runtime, gpu=True)
 
 
 @fires("int64-to-int32")

@@ -278,7 +278,7 @@ def test_attention(runtime):
 @each_type
 def test_neighbours_in_float_share_one_region(runtime, dtype):
     g = RandomGraph(dtype=dtype)
-    model = g.model(conv(g, conv(g, g.data([1, 4, 4, 3]), 4), 2))
+    model = g.model(conv(g, conv(g, g.data([1, 48, 48, 16]), 32), 32))
     assert "join-float-regions" in in_float(runtime, model).rules
 
 
@@ -290,7 +290,7 @@ def test_a_quantized_op(g):
 @fires("join-float-regions", gpu=False, rewrite=True, allow_lossy=True)
 def test_two_ops_that_the_gpu_takes_only_in_float(g):
     g.dtype = "INT16"
-    return conv(g, conv(g, g.data([1, 4, 4, 3]), 4), 2)
+    return conv(g, conv(g, g.data([1, 48, 48, 16]), 32), 32)
 
 
 test_the_lossy_rule_declines = declines_ops(
