@@ -33,6 +33,17 @@ def test_scatter_nd(g):
     return g.result("SCATTER_ND", inputs, shape, updates.dtype)
 
 
+@fires("scatter-nd-to-pad")
+def test_scatter_nd_into_a_box(g):
+    shape = g.shape()
+    depth = g.number(1, len(shape))
+    box = [g.number(1, size) for size in shape[:depth]]
+    corner = [g.number(0, size - side) for size, side in zip(shape, box, strict=False)]
+    places = np.moveaxis(np.indices(box), 0, -1) + corner
+    inputs = [g.ints(places), g.data([*box, *shape[depth:]]), g.ints(shape)]
+    return g.result("SCATTER_ND", inputs, shape, "FLOAT32")
+
+
 def _table_and_indices(g, shape, values):
     dtype, constant = g.pick(*MOVABLE), g.pick("table", "indices", None)
     if constant == "indices":
@@ -130,6 +141,9 @@ test_the_rule_declines = declines_ops(
     ("gather-nd-to-gather", RESIZABLE, "GATHER_ND", [(2, -1), [[1, 0]]], [1], {}),
     ("gather-nd-to-gather", "out of range", "GATHER_ND", [MATRIX, [[1, -1]]], [1], {}),
     ("scatter-nd-to-gather", "several updates", "SCATTER_ND", [[[1], [1]], (2,), [4]], [4], {}),
+    ("scatter-nd-to-pad", "box in order", "SCATTER_ND", [[[2], [1]], (2,), [4]], [4], {}),
+    ("scatter-nd-to-pad", "box in order", "SCATTER_ND", [[[0], [2]], (2,), [4]], [4], {}),
+    ("scatter-nd-to-pad", "box in order", "SCATTER_ND", [[[3], [4]], (2,), [4]], [4], {}),
     ("embedding-lookup-to-gather", "dequantizes", "EMBEDDING_LOOKUP",
      [("INT32", 1), ("INT8", 4, 2)], [1, 2], {}),
     ("embedding-scale-per-row", "does not dequantize", "EMBEDDING_LOOKUP",

@@ -11,6 +11,7 @@ from tflite_tac.analysis.dims import dims, fixed, merged, normal_axis, with_size
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, Declined, check_size, ints_of, operands, values_of
 from tflite_tac.rewrites.emit.basics import cast, clone_op, filled, positions, take
+from tflite_tac.rewrites.emit.slices import padded
 from tflite_tac.rewrites.emit.weights import reshaped
 from tflite_tac.rewrites.rule import rule
 
@@ -48,14 +49,35 @@ def gather_nd_to_gather(op: Op, build: Builder) -> Tensor:
     return build.reshape(found, dims(op.outputs[0]))
 
 
-@rule("scatter-nd-to-gather", "SCATTER_ND")
-def scatter_nd_to_gather(op: Op, build: Builder) -> Tensor:
-    """SCATTER_ND with distinct constant indices becomes GATHER from its updates and a zero row."""
+def _scattered(op: Op) -> tuple[NDArray[Any], Tensor, list[int]]:
+    """The coordinates of SCATTER_ND, one row for each update; the updates; the result's shape."""
     indices, updates, shape = operands(op, 3)
     if updates.is_quantized:
         raise Declined("its updates are quantized")
-    sizes, depth = ints_of(shape), indices.shape[-1]
-    coordinates = _known(indices).reshape(-1, depth)
+    return _known(indices).reshape(-1, indices.shape[-1]), updates, list(ints_of(shape))
+
+
+@rule("scatter-nd-to-pad", "SCATTER_ND")
+def scatter_nd_to_pad(op: Op, build: Builder) -> Tensor:
+    """SCATTER_ND whose constant indices fill a box in order, as in `x[:, 2:4] = y`, becomes PAD."""
+    coordinates, updates, sizes = _scattered(op)
+    if not coordinates.size:
+        raise Declined("it has no updates")
+    first, ends = coordinates.min(axis=0), coordinates.max(axis=0) + 1
+    box = (ends - first).tolist()
+    places = np.ravel_multi_index(tuple((coordinates - first).T), box)
+    is_inside = first.min() >= 0 and all(ends <= sizes[: len(box)])
+    if not is_inside or len(places) != math.prod(box) or (np.diff(places) != 1).any():
+        raise Declined("its indices do not fill a box in order")
+    margins = list(zip(first.tolist(), (sizes[: len(box)] - ends).tolist(), strict=True))
+    return padded(build, build.reshape(updates, (*box, *sizes[len(box) :])), margins, 0)
+
+
+@rule("scatter-nd-to-gather", "SCATTER_ND")
+def scatter_nd_to_gather(op: Op, build: Builder) -> Tensor:
+    """SCATTER_ND with distinct constant indices becomes GATHER from its updates and a zero row."""
+    coordinates, updates, sizes = _scattered(op)
+    depth = coordinates.shape[1]
     targets = np.ravel_multi_index(tuple(coordinates.T), sizes[:depth])
     if len(np.unique(targets)) < len(targets):
         raise Declined("it adds several updates into one place")
