@@ -107,6 +107,28 @@ def test_it_times_pieces_and_the_unsplit_model(runtime, tmp_path):
     assert ("software driver" in str(report["notes"])) == runtime.adapter().is_software
 
 
+@pytest.mark.accelerator
+def test_the_gpu_computes_in_float32_unless_told(tmp_path):
+    g = GraphBuilder()
+    x = g.input([1, 4], name="x")
+    folder = pieces_of(g.model(g.op("MUL", [x, x], name="y")), tmp_path)
+    inputs = {"x": np.array([[1, 2, 3, 300]], "f4")}
+    np.savez(tmp_path / "in.npz", **inputs)
+    with tflite_tac.SplitModel(folder) as model:
+        assert model(inputs)["y"][0, 3] == 90_000
+    with tflite_tac.SplitModel(folder, precision="float16") as model:
+        assert model(inputs)["y"][0, 3] != 90_000
+    flags = ("--runs", 1, "--inputs", tmp_path / "in.npz", "--precision", "float16")
+    report = json.loads(tac("run", folder, *flags, "--format", "json").out)
+    assert (report["precision"], report["signatures"][0]["error"]) == ("float16", None)
+
+
+def test_an_unknown_precision_is_refused(tmp_path):
+    done = tac("run", pieces_of(chain("g"), tmp_path), "--precision", "int8")
+    assert done.status == 2
+    assert "unknown precision 'int8'" in done.err
+
+
 def test_without_a_gpu_it_says_so_and_uses_the_cpu(tmp_path, monkeypatch):
     monkeypatch.setattr(Runtime, "adapter", lambda _: None)
     x = np.full((2, 8), 0.25)

@@ -8,6 +8,7 @@ import typer
 import tflite_tac
 from tflite_tac.cli import console
 from tflite_tac.cli.options import InputsOption, PlainFormatOption, TimeLimitOption, option
+from tflite_tac.hardware.device import FLOAT32
 from tflite_tac.report.report import is_json
 from tflite_tac.runtime.session import TIME_LIMIT_S
 from tflite_tac.splitting.run import DEFAULT_RUNS
@@ -21,6 +22,7 @@ def run(
     cpu_only: Annotated[
         bool, typer.Option("--cpu-only", help="Run every piece on the CPU.")
     ] = False,
+    precision: Annotated[str, option("float16|float32", "What the GPU computes in.")] = FLOAT32,
     time_limit: TimeLimitOption = TIME_LIMIT_S,
     format: PlainFormatOption = "text",
 ) -> None:
@@ -33,5 +35,6 @@ def run(
         runs=runs,
         cpu_only=cpu_only,
         time_limit=time_limit,
+        precision=precision,
     )
     console.out(result.to_json() if as_json else str(result))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from tflite_tac.errors import ModelError, UsageError, suggestion
 from tflite_tac.graph import Model
 from tflite_tac.graph.edit import replace_tensors
-from tflite_tac.hardware.device import CPU, GPU
+from tflite_tac.hardware.device import CPU, FLOAT32, GPU, checked_precision
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
@@ -47,9 +47,10 @@ class Stage:
         *,
         gpu: bool = False,
         cpu_fallback: bool = False,
+        precision: str = FLOAT32,
     ) -> None:
         self.runtime, self.model, self.path = runtime, model, path
-        self.gpu, self.cpu_fallback = gpu, cpu_fallback
+        self.gpu, self.cpu_fallback, self.precision = gpu, cpu_fallback, precision
         self._loaded: LoadedModel | None = None
         self._shapes: Shapes = {}
         self._xnnpack = True
@@ -110,7 +111,9 @@ class Stage:
             with self.runtime.load_cpu(source) as probe:
                 results = {name: array.shape for name, array in probe.run(inputs).items()}
             source = model_bytes(_with_shapes(self.model, shapes | results))
-        return self.runtime.load_gpu(source, cpu_fallback=self.cpu_fallback)
+        return self.runtime.load_gpu(
+            source, cpu_fallback=self.cpu_fallback, enforce_f32=self.precision == FLOAT32
+        )
 
 
 def _with_shapes(model: Model, shapes: Shapes) -> Model:
@@ -124,9 +127,9 @@ def _with_shapes(model: Model, shapes: Shapes) -> Model:
 
 
 class LoadedChain:
-    def __init__(self, runtime: Runtime, folder: PathLike, cpu_only: bool) -> None:
+    def __init__(self, runtime: Runtime, folder: PathLike, cpu_only: bool, precision: str) -> None:
         path = _folder(folder)
-        self.runtime = runtime
+        self.runtime, self.precision = runtime, checked_precision(precision)
         self.manifest = read_manifest(path)
         self.notes: list[str] = []
         models = {piece: read_piece(path, piece) for piece in self.manifest.pieces}
@@ -137,7 +140,11 @@ class LoadedChain:
         path = path.absolute()
         self.stages = {
             piece: Stage(
-                runtime, model, path / piece.file, gpu=self.has_gpu and piece.device == GPU
+                runtime,
+                model,
+                path / piece.file,
+                gpu=self.has_gpu and piece.device == GPU,
+                precision=self.precision,
             )
             for piece, model in models.items()
         }

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model, Op, Signature, Subgraph
 from tflite_tac.graph.edit import renumbered, rewired
-from tflite_tac.hardware.device import CPU, GPU
+from tflite_tac.hardware.device import CPU, FLOAT32, GPU
 from tflite_tac.process import Closing
 from tflite_tac.report.text import plain_table
 from tflite_tac.report.wording import cost, counted, printable
@@ -65,6 +65,8 @@ class Timings:
     runs: int
     signatures: tuple[SignatureTiming, ...]
     notes: tuple[str, ...]
+    precision: str = FLOAT32
+    """What the GPU computed in."""
 
     def __str__(self) -> str:
         lines = [line for signature in self.signatures for line in self._lines(signature)]
@@ -72,6 +74,9 @@ class Timings:
             f"Measured: the median of {counted(self.runs, 'run')} on this machine. "
             f"Estimated: for the devices of profile {printable(self.profile)}."
         )
+        if any(piece.device == GPU for each in self.signatures for piece in each.pieces):
+            hint = "; an app gets float16 unless it asks otherwise" * (self.precision == FLOAT32)
+            lines.append(f"The GPU computed in {self.precision}{hint}.")
         return "\n".join([*lines, *(f"Note: {printable(note)}" for note in self.notes)])
 
     def to_json(self) -> str:
@@ -108,13 +113,19 @@ class SplitModel(Closing):
     """The pieces in a folder that `split` wrote, called as one model.
 
     LiteRT runs in a child process, which `close` or a `with` block ends. State lasts from one
-    call to the next. `notes` says when the GPU is missing or a software driver.
+    call to the next. `notes` says when the GPU is missing or a software driver. The GPU computes
+    in `precision`, which is "float32" or "float16".
     """
 
     def __init__(
-        self, folder: PathLike, *, cpu_only: bool = False, time_limit: float = TIME_LIMIT_S
+        self,
+        folder: PathLike,
+        *,
+        cpu_only: bool = False,
+        time_limit: float = TIME_LIMIT_S,
+        precision: str = FLOAT32,
     ) -> None:
-        self._chain = LoadedChain(Runtime(time_limit_s=time_limit), folder, cpu_only)
+        self._chain = LoadedChain(Runtime(time_limit_s=time_limit), folder, cpu_only, precision)
         self.manifest = self._chain.manifest
         self.notes = self._chain.notes
 
@@ -151,16 +162,17 @@ def run(
     runs: int = DEFAULT_RUNS,
     cpu_only: bool = False,
     time_limit: float = TIME_LIMIT_S,
+    precision: str = FLOAT32,
 ) -> Timings:
     """Time each piece of a split model, and the unsplit model, beside their estimates.
 
     `inputs` is a .npz file or a dict of arrays; those left out are random. Every signature is
-    run unless one is named.
+    run unless one is named. The GPU computes in `precision`, which is "float32" or "float16".
     """
     if not (isinstance(runs, int) and 1 <= runs <= 10**6):
         raise UsageError(f"runs must be from 1 to a million, not {runs!r}")
     with Runtime(time_limit_s=time_limit) as runtime:
-        chain = LoadedChain(runtime, folder, cpu_only)
+        chain = LoadedChain(runtime, folder, cpu_only, precision)
         manifest = chain.manifest
         entries = manifest.signatures if signature is None else [chain.signature(signature)]
         ends = {entry.key: entry.ports(entry.inputs) for entry in entries}
@@ -169,7 +181,7 @@ def run(
             chain.notes.append("Only the first step of the inputs is used.")
         timed = tuple(_timed(chain, e, given.get(e.key, [{}])[0], runs) for e in entries)
     notes = tuple(dict.fromkeys(chain.notes))
-    return Timings(manifest.profile, manifest.cost_unit, runs, timed, notes)
+    return Timings(manifest.profile, manifest.cost_unit, runs, timed, notes, chain.precision)
 
 
 def _timed(chain: LoadedChain, entry: SignatureEntry, inputs: Arrays, runs: int) -> SignatureTiming:
@@ -186,8 +198,9 @@ def _timed(chain: LoadedChain, entry: SignatureEntry, inputs: Arrays, runs: int)
         measured = _unsplit_gpu_time(chain, whole, inputs, runs)
         unsplit.append(Timed("unsplit", f"{GPU}+{CPU}", entry.estimates.forecast, measured))
     outputs = _outputs(entry, values)
+    is_narrow = chain.precision != FLOAT32 and any(piece.device == GPU for piece in pieces)
     errors = [
-        difference([expected[name]], [outputs[name]], tensor).error
+        difference([expected[name]], [outputs[name]], tensor, is_narrow).error
         for name, tensor in entry.ports(entry.outputs).items()
     ]
     return SignatureTiming(entry.key, pieces, tuple(unsplit), max(errors, default=0.0), outputs)
@@ -219,8 +232,9 @@ def _timed_pieces(
 
 def _unsplit_gpu_time(chain: LoadedChain, whole: Model, inputs: Arrays, runs: int) -> float | None:
     """That a stock runtime fails on the whole model is one reason to split it."""
+    stage = Stage(chain.runtime, whole, gpu=True, cpu_fallback=True, precision=chain.precision)
     try:
-        with closing(Stage(chain.runtime, whole, gpu=True, cpu_fallback=True)) as stage:
+        with closing(stage):
             stage.run(inputs)
             return _median(stage, inputs, runs)
     except RuntimeFailure as failure:
