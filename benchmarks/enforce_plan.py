@@ -4,38 +4,54 @@ python -m benchmarks.enforce_plan follows MODEL...   # by LiteRT's profiler, and
 python -m benchmarks.enforce_plan random FIRST_SEED COUNT
 python -m benchmarks.enforce_plan times MODEL...     # ratios of load times and CPU times
 python -m benchmarks.enforce_plan write FOLDER MODEL...   # for other runtimes to load
+
+The GPU is checked in both precisions, or in the one that the variable PRECISION names.
 """
 
+import os
 import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import tflite_tac
-from tests.enforcing.harness import Profiler, departures, devices, on_both_devices, pinned_graph
+from tests.enforcing.harness import (
+    Profiler,
+    departures,
+    devices,
+    on_both_devices,
+    pinned_graph,
+    steps,
+)
 from tflite_tac.calibration.measure import fastest_runs_us
 from tflite_tac.runtime import Runtime
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.verification.verify import verify_in
 
+PRECISION = os.environ.get("PRECISION")
 
-def outcome(runtime, profiler, original, result, path):
+
+def outcome(runtime, profiler, original, result, path, inputs=None):
     result.save(path)
+    check = partial(verify_in, runtime, original, gpu=True, inputs=inputs, precision=PRECISION)
     if result.report.forecast.loads is False:
         return "is forecast not to load", ""
     # On a busy machine, the wait for a profiled run can time out.
     wrong = departures(profiler, path) and departures(profiler, path)
-    failures = verify_in(runtime, original, path, gpu=True).failures
+    failures = check(path).failures
     if not wrong and not failures:
         return "follows" if result.report.enforcement else "follows, unchanged", ""
-    before = verify_in(runtime, original, original, gpu=True).failures
-    if any(failure.startswith("could not run") for failure in before):
-        return "the original does not run either", before[0]
+    before = check(original).failures
+    if any(failure.startswith("could not run the original") for failure in before):
+        return "the original does not run on the CPU", before[0]
+    if any(failure.startswith("could not run") for failure in failures):
+        return "FAILS", f"{failures[0]} | {before}"
     if wrong:
         return "DEPARTS", wrong[0]
     if before and all(" on GPU" in failure for failure in failures):
@@ -72,7 +88,9 @@ def random(runtime, profiler, folder, first, count):
         except tflite_tac.UsageError as error:
             verdict, detail = "a pin to the GPU is refused", str(error)
         else:
-            verdict, detail = outcome(runtime, profiler, data, result, folder / "out.tflite")
+            verdict, detail = outcome(
+                runtime, profiler, data, result, folder / "out.tflite", steps(seed)
+            )
             placed = devices(result.report)
             if any(placed[pattern[1:-1]] != device for pattern, device in options["pin"].items()):
                 verdict = "DISOBEYS"

@@ -61,7 +61,19 @@ def departures(profiler, path):
         planned = [op.index for op in ops if op.hardware == cpu]
         own = [(node, name) for subgraph, node, name in nodes if subgraph == index]
         on_cpu = [node for node, name in own if name != GPU_NODE]
-        if (on_cpu, len(own) - len(on_cpu)) != (planned, int(len(planned) < len(ops))):
+        # The runtime may put a composite's body in its place, as new nodes at the end.
+        bodies = {
+            at: len(model.subgraphs[op.called_subgraphs[0]].ops)
+            for at, op in enumerate(model.subgraphs[index].ops)
+            if op.type == "STABLEHLO_COMPOSITE" and at in planned and at not in on_cpu
+        }
+        stay = [at for at in planned if at not in bodies]
+        expected = stay, len(stay) + sum(bodies.values()), int(len(planned) < len(ops))
+        if (
+            [at for at in on_cpu if at < len(ops)],
+            len(on_cpu),
+            len(own) - len(on_cpu),
+        ) != expected:
             found.append(f"subgraph {index} ran {own}, but the CPU was to run just {planned}")
     return found
 
@@ -109,6 +121,13 @@ def pinned_graph(seed):
             pins[f"^{name}$"] = str(rng.choice(["CPU", "CPU", "GPU"]))
     model = g.model(*dict.fromkeys([pool[-1], pick(), pool[rng.integers(2, len(pool))]]))
     return model, {"pin": pins, "strategy": str(rng.choice(["greedy", "greedy", "optimal"]))}
+
+
+def steps(seed):
+    """Inputs of a pinned graph for three calls. They also keep `verify` from trying other sizes,
+    which don't fit the graph's state."""
+    rng = np.random.default_rng(seed)
+    return {name: rng.uniform(-1, 1, [3, *SHAPE]).astype("f4") for name in ("input_1", "input_2")}
 
 
 def _weights(g, rng, dtype):

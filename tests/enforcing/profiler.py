@@ -26,6 +26,7 @@ SETTINGS = {
     **dict.fromkeys((b"xnnpack", b"cpu_options"), b'kernel_mode = "builtin"'),
 }
 RUNTIME_LIBRARY_DIR, STRING = 22, 8
+SIZES_OFFSET, MAX_RANK = 8, 8
 
 
 class Event(Structure):
@@ -63,6 +64,8 @@ def buffers(environment, model, compiled, index, end):
     for at in map(c_size_t, range(get(f"GetNumSignature{end}s", signature, kind=c_size_t).value)):
         tensor, kind = get(f"GetSignature{end}TensorByIndex", signature, at), raw(256)
         call("GetRankedTensorType", tensor, kind)
+        sizes = (c_int * MAX_RANK).from_buffer(kind, SIZES_OFFSET)
+        sizes[:] = [abs(size) for size in sizes]  # A buffer's type can't have a size of -1.
         needs = get(f"GetCompiledModel{end}BufferRequirements", compiled, index, at)
         size = get("GetTensorBufferRequirementsBufferSize", needs, kind=c_size_t).value
         room = c_size_t(size + 2**16 * (end == "Output"))

@@ -6,6 +6,8 @@ from itertools import count
 
 from tflite_tac.errors import TacError, UsageError
 from tflite_tac.graph import Model
+from tflite_tac.graph.model import entry_points
+from tflite_tac.hardware.device import LOAD_FAILURE
 from tflite_tac.hardware.rulebook import RuleBook
 from tflite_tac.hardware.target import Target
 from tflite_tac.placement.cut import unpackers
@@ -25,6 +27,7 @@ from tflite_tac.serde.reader import ModelFile, blaming
 _PATIENT_ROUNDS = 8
 # The GPU looks for such tensors only in the subgraphs that it is offered.
 _DYNAMIC = "dynamic-tensor"
+_USE_SPLIT = "; split can still use the GPU"
 
 
 def without_enforcement(model: Model) -> Model:
@@ -62,6 +65,8 @@ def advice(start: Candidate) -> list[str]:
         after = enforced(start)[0].forecast
     except TacError:
         return []
+    if (_why_futile(before) or "").endswith(_USE_SPLIT):
+        return ["--enforce-plan can't make it load, but split can still use the GPU."]
     gains = ["it loads"] if before.loads is False and after.loads is not False else []
     old, new = (sum(hazard.strikes for hazard in each.hazards) for each in (before, after))
     if new < old and not gains:
@@ -98,11 +103,12 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
     if cpu == ACCELERATOR:
         return start, start.plan
     if reason := _why_futile(forecast):
-        warning = f"the plan is not enforced, because the model would not load anyway: {reason}"
+        warning = f"the plan is not enforced, because the model would not run anyway: {reason}"
         return start.after(PassResult(forecast.model, warnings=[warning])), start.plan
 
-    pins = lifted_pins(forecast, start.pins)
-    cpu_only = {each.subgraph for each in forecast.hazards if each.hazard.kind == _DYNAMIC}
+    cpu_only, doubtful = _doubtful(forecast)
+    asked = lifted_pins(forecast, start.pins)
+    pins = [dict.fromkeys(ops, cpu) | own for own, ops in zip(asked, doubtful, strict=True)]
     first = enforcer = Enforcer(forecast, start.strategy, pins)
     for attempt in count(1):
         layouts = _layouts(enforcer, cpu_only)
@@ -120,7 +126,56 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
         pins = [own | dict.fromkeys(ops, cpu) for own, ops in zip(pins, leaving, strict=True)]
         enforcer = Enforcer(forecast, start.strategy, pins)
     after = after.after(with_true_metadata(after.forecast.model, forecast.model))
+    cautions = list(_cautions(forecast, after.forecast))
+    after = after.after(PassResult(after.forecast.model, warnings=cautions))
     return after, _plan(after.forecast, forecast, first.plan)
+
+
+def _doubtful(forecast: Forecast) -> tuple[set[int], list[set[int]]]:
+    """The subgraphs that delegates must skip, and by subgraph the ops that may stop the load."""
+    model = forecast.model
+    closed = {each.subgraph for each in forecast.hazards if each.hazard.kind == _DYNAMIC}
+    doubtful: list[set[int]] = [set() for _ in model.subgraphs]
+    for device, each in forecast.graph_hazards:
+        if device == ACCELERATOR and not each.certain:
+            doubtful[each.subgraph].update(each.ops)
+    # Where a branch or a loop has dynamic tensors, no size inside it is known at load time.
+    unsized = model.reachable(
+        callee
+        for (index, _, op), hazard in forecast.barred.items()
+        if hazard.kind == _DYNAMIC
+        for callee in model.subgraphs[index].ops[op].called_subgraphs
+    )
+    for index in unsized:
+        if not forecast.tables[index].caller:
+            doubtful[index].update(range(len(model.subgraphs[index].ops)))
+    return closed.union(unsized), doubtful
+
+
+def _cautions(before: Forecast, after: Forecast) -> Iterator[str]:
+    """What an app that ran the old model may have to do otherwise."""
+    old, new, cpu = before.model, after.model, before.target.cpu
+    if new is old:
+        return
+    if before.loads and not before.cpu_ops:
+        yield "the GPU took every op before; now the model loads only if the CPU is allowed too"
+    if all(device == cpu for each in after.assignments for device in each):
+        yield "the plan leaves no op on the GPU; an app that turns the GPU off keeps XNNPACK"
+    has_metadata = any(entry.name == "TFLITE_METADATA" for entry in old.metadata)
+    if has_metadata and len(old.subgraphs) == 1 < len(new.subgraphs):
+        yield "MediaPipe Tasks refuses models with several subgraphs, which this one now has"
+    varying = {
+        tensor
+        for (index, _, op), hazard in before.barred.items()
+        if hazard.kind == _DYNAMIC
+        for tensor in old.subgraphs[index].ops[op].outputs
+    }
+    ends = (end for entry in entry_points(old).values() for end in entry.outputs.items())
+    if names := [name for name, tensor in ends if tensor in varying and tensor.is_resizable]:
+        yield (
+            f"the size of outputs {names} may depend on the data; with CompiledModel, the app must "
+            "bring buffers that are large enough, or use split"
+        )
 
 
 def _leaving(enforcer: Enforcer, sites: list[Site], is_patient: bool) -> list[set[int]]:
@@ -139,14 +194,24 @@ def _leaving(enforcer: Enforcer, sites: list[Site], is_patient: bool) -> list[se
 
 
 def _why_futile(forecast: Forecast) -> str | None:
-    """What stops the model from loading wherever its ops run."""
+    """What stops the model wherever its ops run."""
     if forecast.loads is not False:
         return None
     on_cpu = [[forecast.target.cpu] * len(each) for each in forecast.assignments]
     problems = graph_hazards(forecast.model, forecast.target, on_cpu, range(2))
-    hazards = (each.hazard for _, each in problems if each.certain)
-    fatal = (h.message for h in hazards if h.effect == "load-failure" and h.kind != _DYNAMIC)
-    return next(fatal, None)
+    for device, each in reversed(problems):
+        if each.certain and each.hazard.effect == LOAD_FAILURE and each.hazard.kind != _DYNAMIC:
+            return each.hazard.message + _USE_SPLIT * (device == ACCELERATOR)
+    for found in forecast.hazards:
+        if found.hazard.kind == _DYNAMIC and found.subgraph in forecast.model.entry_subgraphs:
+            subgraph = forecast.model.subgraphs[found.subgraph]
+            for tensor in (tensor for op in found.ops for tensor in subgraph.ops[op].outputs):
+                if tensor in subgraph.outputs and tensor.dtype != "STRING":
+                    return (
+                        f"output {tensor.name[-80:]!r} is itself a dynamic tensor, which "
+                        f"CompiledModel can't return from any device{_USE_SPLIT}"
+                    )
+    return None
 
 
 def _layouts(enforcer: Enforcer, cpu_only: set[int]) -> dict[int, Layout]:

@@ -6,7 +6,7 @@ from tflite_tac.graph import Op, Subgraph
 from tflite_tac.hardware.device import Device
 from tflite_tac.placement.calls import is_cpu_only, partition_calls
 from tflite_tac.placement.forecast import Forecast
-from tflite_tac.report.model import Enforcement
+from tflite_tac.report.model import Enforcement, ReportData
 from tflite_tac.report.wording import counted
 
 # Each time that LiteRT prepares a caller anew, it throws the callee's GPU partition away: twice
@@ -35,9 +35,18 @@ def own_refusals(op: Op, opened: Subgraph, device: Device) -> Sequence[str]:
     return device.verdict(op, opened).refusals or ["the enforced plan keeps it on the CPU"]
 
 
-def enforcement_lines(found: Enforcement) -> Iterator[str]:
-    calls = counted(found.gpu_calls + found.cpu_calls, "added call")
-    yield f"A stock runtime follows the plan through {calls}, if the app allows both GPU and CPU."
+def enforcement_lines(report: ReportData) -> Iterator[str]:
+    if (found := report.enforcement) is None:
+        return
+    calls = found.gpu_calls + found.cpu_calls
+    means = f" through {counted(calls, 'added call')}" if calls else ""
+    if all(op.device == op.forecast for each in report.subgraphs for op in each.ops):
+        yield f"A stock runtime follows the plan{means}, if the app allows both GPU and CPU."
+    else:
+        yield (
+            f"A stock runtime follows an earlier plan{means}, not this one. "
+            "To replace it, annotate with --enforce-plan."
+        )
     if count := found.ops_without_xnnpack:
         yield f"CPU-only subgraphs hold {counted(count, 'op')}, which XNNPACK can't speed up."
     if found.load_factor > 1:
@@ -45,5 +54,5 @@ def enforcement_lines(found: Enforcement) -> Iterator[str]:
             f"Load time: setting the GPU up takes up to {found.load_factor:.1f} times as long, "
             f"since each called partition is built {_BUILDS_OF_A_CALLEE} times."
         )
-    else:
+    elif found.gpu_calls:
         yield "Load time: no GPU partition is built more than once."

@@ -99,7 +99,7 @@ def findings(report: ReportData, max_blockers: int) -> list[Findings]:
     lists = [_blockers(report, max_blockers), _hazards(report), _risks(report)]
     lists += [_doubts(report), _rewrites(report)]
     if report.enforcement:
-        lines = enforcement_lines(report.enforcement)
+        lines = enforcement_lines(report)
         lists.append(Findings("Enforced plan", [Finding(line, [], []) for line in lines]))
     notes = Findings("Notes", [Finding(printable(note), [], []) for note in report.notes])
     return [each for each in (*lists, notes) if each.items]

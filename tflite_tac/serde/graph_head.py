@@ -1,5 +1,7 @@
 """A head that holds a changed graph, and points at the old tables for all that is unchanged."""
 
+import struct
+from functools import cached_property
 from typing import Any
 
 from tflite_tac.errors import ModelError
@@ -128,9 +130,10 @@ class _GraphWriter:
     ) -> list[Ref]:
         by_index = {index: tensor for tensor, index in indices.items()}
         refs = []
-        for index in range(max(len(stored), max(by_index, default=-1) + 1)):
-            # TFLite Micro allocates dead tensors too, so each becomes as small as can be.
-            tensor = by_index.get(index) or Tensor(f"unused_{index}", "FLOAT32", (1,))
+        for index in range(max(by_index, default=-1) + 1):
+            if (tensor := by_index.get(index)) is None:
+                refs.append(self._placeholder(index))
+                continue
             if index < len(stored) and tensor is stored[index]:
                 refs.append(self._old(positions[index]))
                 continue
@@ -141,6 +144,15 @@ class _GraphWriter:
             name = tensor.name if is_heir or tensor in self.ends else self.names.unique(tensor.name)
             refs.append(encode.write_tensor(self.writer, tensor, name, indices, self._buffer_for))
         return refs
+
+    def _placeholder(self, index: int) -> Ref:
+        """TFLite Micro allocates dead tensors too, so each becomes a single float."""
+        name = self.names.unique(f"unused_{index}")
+        return self.writer.table({schema.Tensor.shape: self._one, schema.Tensor.name: name})
+
+    @cached_property
+    def _one(self) -> Ref:
+        return self.writer.vector(struct.pack("<i", 1), 1, 4)
 
     def _op(self, op: Op, own_ops: set[Op], moved: set[Tensor], indices: dict[Tensor, int]) -> Ref:
         """`own_ops` are those that the subgraph had, and `moved` the tensors with a new table."""

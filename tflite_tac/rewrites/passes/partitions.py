@@ -17,6 +17,9 @@ from tflite_tac.placement.cut import Group
 from tflite_tac.placement.layout import ACCELERATOR, Layout
 from tflite_tac.rewrites.passes.result import PassResult, Site
 
+# A converter's names run to hundreds of characters, and each tensor at an edge gets another.
+_NAME_END = slice(-32, None)
+
 
 def with_partitions_raised(
     model: Model, layouts: Mapping[int, Layout], cpu_only: Sequence[int] = ()
@@ -61,17 +64,19 @@ def _ends(group: Group, caller: Subgraph) -> list[Tensor]:
 
 def _result(tensor: Tensor, caller: Subgraph) -> Tensor:
     """An op goes by its output's name, so that name moves with the op, unless the app needs it."""
-    return tensor if tensor in caller.outputs else replace(tensor, name=f"{tensor.name}/returned")
+    if tensor in caller.outputs:
+        return tensor
+    return replace(tensor, name=f"{tensor.name[_NAME_END]}/returned")
 
 
 def _callee(caller: Subgraph, group: Group, name: str, shapes: Shapes) -> Subgraph:
-    def own(tensor: Tensor, suffix: str) -> Tensor:
+    def own(tensor: Tensor, name: str) -> Tensor:
         shape = shapes.get(tensor, tensor.shape) if tensor.is_resizable else tensor.shape
-        return replace(tensor, name=f"{tensor.name}/{suffix}", shape=shape, origin=None)
+        return replace(tensor, name=name, shape=shape, origin=None)
 
     outputs = _ends(group, caller)
-    new = {tensor: own(tensor, "passed") for tensor in group.inputs}
-    new |= {tensor: own(tensor, "computed") for tensor in outputs if tensor in caller.outputs}
+    new = {t: own(t, f"{t.name[_NAME_END]}/passed") for t in group.inputs}
+    new |= {t: own(t, f"{t.name}/computed") for t in outputs if t in caller.outputs}
     ops = tuple(caller.ops[position] for position in group.positions)
     edges = _carried(caller.control_edges, [[position] for position in group.positions])
     return rewired(Subgraph(name, tuple(group.inputs), tuple(outputs), ops, edges), new)

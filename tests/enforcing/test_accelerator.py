@@ -1,0 +1,63 @@
+"""Enforced models on LiteRT's GPU accelerator, judged by its own profiler and by their outputs."""
+
+import pytest
+
+import tflite_tac
+from tests import corpus
+from tests.enforcing.graphs import loop_over_text, size_from_data, small
+from tests.enforcing.harness import Profiler, departures, pinned_graph, steps
+from tests.fixtures.models import saved
+from tests.splitting.graphs import fused_composite
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.verification.verify import verify_in
+
+pytestmark = pytest.mark.accelerator
+
+
+@pytest.fixture(scope="module")
+def profiler():
+    with Profiler() as started:
+        yield started
+
+
+@pytest.fixture
+def followed(runtime, profiler, tmp_path):
+    """Enforce a plan, assert that the runtime follows it with right results, give the report."""
+
+    def check(original, inputs=None, **options):
+        result = tflite_tac.annotate(original, enforce_plan=True, **options)
+        path = saved(result.to_bytes(), tmp_path)
+        assert departures(profiler, path) == []
+        assert not verify_in(runtime, original, path, gpu=True, inputs=inputs).failures
+        return result.report
+
+    return check
+
+
+def test_the_profiler_notices_a_plan_that_is_not_followed(profiler, tmp_path):
+    result = tflite_tac.annotate(model_bytes(small("ggg")), strategy="greedy", pin={"g1": "CPU"})
+    assert departures(profiler, saved(result.to_bytes(), tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs_with_random_pins(followed, seed):
+    model, options = pinned_graph(seed)
+    followed(model_bytes(model), steps(seed), **options)
+
+
+def test_a_size_from_the_data(followed):
+    report = followed(model_bytes(size_from_data()), strategy="greedy")
+    assert report.enforcement.gpu_calls == 1
+
+
+@pytest.mark.parametrize("build", [loop_over_text, fused_composite])
+def test_what_stops_the_load_is_kept_off_the_gpu(runtime, build):
+    result = tflite_tac.annotate(model_bytes(build()), enforce_plan=True, strategy="greedy")
+    assert result.report.forecast.loads
+    runtime.load_gpu(result.to_bytes()).close()
+
+
+@pytest.mark.corpus
+def test_the_conformers_first_ops_are_no_longer_stranded():
+    report = tflite_tac.annotate(corpus.model("conformer_f32"), enforce_plan=True).report
+    assert (report.forecast.cpu_ops, report.enforcement.gpu_calls) == (3, 1)

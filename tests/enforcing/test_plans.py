@@ -1,0 +1,210 @@
+"""What `--enforce-plan` writes and reports. None of this runs the GPU."""
+
+import io
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+import tflite_tac
+from tests.cli import tac
+from tests.enforcing.graphs import layers, size_from_data, small
+from tests.enforcing.harness import devices, pinned_graph
+from tests.fixtures.intact import assert_extras_survive
+from tests.fixtures.models import saved
+from tests.splitting import graphs as awkward
+from tflite_tac.graph import Metadata
+from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.verify import verify_in
+
+
+def enforce(model, strategy="greedy", **options):
+    data = model if isinstance(model, bytes) else model_bytes(model)
+    return tflite_tac.annotate(data, enforce_plan=True, strategy=strategy, **options)
+
+
+def outline(result):
+    """Whether each subgraph is CPU-only, and its ops."""
+    return [
+        (each.name.startswith("VALIDATION:"), " ".join(op.type for op in each.ops))
+        for each in read_model(result.to_bytes()).model.subgraphs
+    ]
+
+
+def placement(report):
+    """A letter for each op of a model that `layers` made."""
+    placed = devices(report)
+    return "".join(placed[name][0] for name in sorted(placed, key=lambda name: int(name[1:])))
+
+
+def test_the_largest_partition_and_the_refused_ops_stay_in_place():
+    result = enforce(small("gcgg"))
+    assert outline(result) == [(False, "IF ADD_N TANH TANH"), (False, "TANH")]
+    assert placement(result.report) == "GCGG"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "pins"), [("ggg", {}), ("cggc", {}), ("ccc", {}), ("gcgg", {"g0": "CPU"})]
+)
+def test_nothing_changes_if_the_runtime_follows_the_plan_anyway(pattern, pins):
+    result = enforce(small(pattern), pin=pins)
+    assert len(outline(result)) == 1
+    assert not outline(result)[0][0]
+    assert result.report.enforcement is None
+
+
+def test_a_pinned_op_goes_where_no_delegate_looks():
+    result = enforce(small("hhg"), pin={"g2": "CPU"})
+    assert outline(result) == [(False, "CONV_2D CONV_2D IF"), (True, "TANH")]
+    assert result.report.enforcement.ops_without_xnnpack == 1
+    assert "loads only if the CPU is allowed too" in str(result.report.warnings)
+
+
+def test_a_partition_is_called_only_if_it_repays_its_start_up():
+    assert placement(enforce(layers("hhhhchhhhh"), "optimal").report) == "GGGGCGGGGG"
+    result = enforce(layers("gchhhhh"), "optimal")
+    assert (placement(result.report), result.report.enforcement) == ("CCGGGGG", None)
+
+
+def test_a_pin_is_obeyed_though_it_does_not_pay():
+    assert placement(enforce(layers("gchhhhh"), "optimal", pin={"g0": "GPU"}).report) == "GCGGGGG"
+
+
+def test_an_op_without_xnnpack_costs_what_the_profile_says(tmp_path):
+    profile = tmp_path / "slow.toml"
+    profile.write_text('extends = "litert"\n[hardware.CPU]\nwithout_xnnpack = 7\n')
+    before = tflite_tac.inspect(model_bytes(small("h"))).cpu_only.cost
+    result = enforce(small("h"), pin={"h0": "CPU"}, profile=profile)
+    assert result.report.plan.cost == pytest.approx(7 * before)
+    assert "leaves no op on the GPU" in str(result.report.warnings)
+
+
+def test_the_report_gives_the_added_load_time():
+    report = enforce(small("gcggg")).report
+    assert report.enforcement.load_factor == (4 + 3) / 4
+    assert "up to 1.8 times as long" in " ".join(str(report).split())
+
+
+def test_weights_are_shared():
+    data = model_bytes(layers("hchch"))
+    result = enforce(data)
+    assert len(outline(result)) == 3
+    assert len(result.to_bytes()) - len(data) < 4096 < len(data) / 4
+
+
+def test_metadata_and_the_zip_survive():
+    entry = Metadata("TFLITE_METADATA", b"kept as it is")
+    file = io.BytesIO(model_bytes(replace(small("gcgg"), metadata=(entry,))))
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog\n")
+    result = enforce(file.getvalue())
+    assert len(outline(result)) == 2
+    assert_extras_survive(file.getvalue(), result.to_bytes())
+    assert "MediaPipe Tasks refuses" in str(result.report.warnings)
+
+
+@pytest.mark.parametrize(
+    ("build", "pins"),
+    [
+        (awkward.skipping, {}),
+        (awkward.odd_ends, {}),
+        (awkward.float16_weights, {"pin": {"pinned": "CPU"}}),
+        (awkward.typed_boundaries, {}),
+        (awkward.folded_batch, {}),
+        (awkward.two_branches, {"pin_type": {"TANH": "CPU"}}),
+        (lambda: awkward.accumulating(("first", "second")), {}),
+    ],
+)
+def test_results_on_the_cpu_are_the_same(runtime, build, pins):
+    data = model_bytes(build())
+    result = enforce(data, **pins)
+    assert result.report.enforcement
+    assert not verify_in(runtime, data, result.to_bytes()).failures
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_written_file_is_forecast_as_planned_and_stays_as_it_is(seed):
+    model, options = pinned_graph(seed)
+    first = enforce(model, **options)
+    report = tflite_tac.inspect(first.to_bytes())
+    assert report.plan.stored
+    assert all(op.device == op.forecast for each in report.subgraphs for op in each.ops)
+    assert all(devices(report)[pin[1:-1]] == device for pin, device in options["pin"].items())
+    second = enforce(first.to_bytes(), **options)
+    assert devices(second.report) == devices(report)
+    assert len(outline(second)) == len(outline(first))
+
+
+def test_new_pins_replace_the_old_calls():
+    first = enforce(small("ggg"), pin={"g1": "CPU"})
+    assert placement(first.report) == "GCG"
+    assert outline(enforce(first.to_bytes())) == [(False, "TANH TANH TANH")]
+
+
+def test_a_plan_that_is_not_enforced_says_so():
+    first = enforce(small("gcgg"))
+    report = tflite_tac.annotate(first.to_bytes(), pin={"g3": "CPU"}).report
+    assert "follows an earlier plan" in str(report)
+
+
+def test_a_later_rewrite_keeps_the_enforced_pins():
+    first = enforce(small("gggg"), pin={"g1": "CPU"})
+    assert placement(tflite_tac.annotate(first.to_bytes(), rewrite=True).report) == "GCGG"
+
+
+def test_check_counts_ops_and_not_calls(tmp_path):
+    path = saved(enforce(small("gcgcgg"), pin={"g0": "CPU"}).to_bytes(), tmp_path)
+    assert tac("check", path, "--max-cpu-ops", 3).status == 0
+    assert tac("check", path, "--max-cpu-ops", 2).status == 1
+
+
+def test_inspect_says_when_the_flag_would_gain():
+    def notes(pattern):
+        return str(tflite_tac.inspect(model_bytes(layers(pattern))).notes)
+
+    assert "With annotate --enforce-plan: the estimate goes from" in notes("hhhhchhhhh")
+    assert "--enforce-plan" not in notes("gchhhhh")
+
+
+def test_a_size_from_the_data_no_longer_stops_the_load():
+    data = model_bytes(size_from_data())
+    before, after = tflite_tac.inspect(data), enforce(data).report
+    assert (before.forecast.loads, after.forecast.loads) == (False, True)
+    assert "--enforce-plan: it loads" in str(before.notes)
+    assert devices(after)["tanh"] == "GPU"
+    assert "outputs ['found'] may depend on the data" in str(after.warnings)
+
+
+def test_a_dynamic_output_is_left_to_split():
+    data = model_bytes(size_from_data(returns_it_directly=True))
+    report = enforce(data).report
+    assert (report.enforcement, report.forecast.loads) == (None, False)
+    assert "can't return from any device; split can still" in report.warnings[0]
+    assert "split can still use the GPU" in str(tflite_tac.inspect(data).notes)
+
+
+def test_split_does_not_compare_with_a_model_that_does_not_load():
+    text = str(tflite_tac.split(model_bytes(size_from_data()), strategy="greedy"))
+    assert "does not load" in text
+    assert "the unsplit model is faster." not in text
+
+
+def test_split_undoes_the_calls_and_follows_their_plan():
+    pieces = tflite_tac.split(enforce(small("ggg"), pin={"g1": "CPU"}).to_bytes()).manifest.pieces
+    assert [(piece.device, piece.ops) for piece in pieces] == [("GPU", 1), ("CPU", 1), ("GPU", 1)]
+
+
+def test_a_model_that_no_layout_can_load_is_left_to_split():
+    g = GraphBuilder()
+    state = g.tensor([1, 4], is_variable=True)
+    result = enforce(g.model(g.op("ADD", [g.op("TANH", [g.input([1, 4])]), state])))
+    assert result.report.enforcement is None
+    assert "split can still use the GPU" in str(result.report.warnings)
+
+
+@pytest.mark.parametrize("options", [{"devices": "NNAPI,GPU"}, {"profile": "tac"}])
+def test_devices_that_a_file_cannot_steer_are_refused(options):
+    with pytest.raises(tflite_tac.UsageError, match="use split"):
+        enforce(small("gcg"), **options)
