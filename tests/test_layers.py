@@ -19,6 +19,7 @@ LAYERS = [
     {"__init__"},
     {"gate", "splitting", "calibration", "bundles"},
     {"planning"},
+    {"diagnosis"},
     {"verification"},
     {"report"},
     {"runtime"},

@@ -11,6 +11,7 @@ from tflite_tac.version import __version__
 
 if TYPE_CHECKING:
     from tflite_tac.calibration.calibrate import calibrate
+    from tflite_tac.diagnosis.diagnose import diagnose
     from tflite_tac.gate.check import check
     from tflite_tac.hardware.profile import profiles
     from tflite_tac.hardware.protocol import Hardware, OpView, TensorView
@@ -40,6 +41,7 @@ __all__ = [
     "annotate",
     "calibrate",
     "check",
+    "diagnose",
     "inspect",
     "profiles",
     "read_metadata",
@@ -57,6 +59,7 @@ _MODULES = {
     "bundles.verify": ("verify",),
     "planning.annotate": ("Annotated", "run_tac"),
     "calibration.calibrate": ("calibrate",),
+    "diagnosis.diagnose": ("diagnose",),
     "gate.check": ("check",),
     "planning.inspect": ("read_metadata",),
     "hardware.profile": ("profiles",),

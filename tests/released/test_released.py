@@ -17,7 +17,10 @@ ANNOTATED = FORMAT_1 / "annotated.tflite"
 
 
 def test_every_promise_is_kept():
-    assert set(interface.promised()) - set(interface.offered()) == set()
+    offered = set(interface.offered())
+    # An argument that has become optional can still be passed.
+    offered |= {f"{line[:-1]} required)" for line in offered if line.startswith("argument ")}
+    assert set(interface.promised()) - offered == set()
 
 
 def test_nothing_becomes_public_by_accident():

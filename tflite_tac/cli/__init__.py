@@ -15,7 +15,10 @@ from tflite_tac.errors import TacError
 from tflite_tac.version import __version__
 
 # Each is a function of that name in the module of that name.
-COMMANDS = ("annotate", "inspect", "check", "verify", "split", "run", "calibrate", "profiles")
+COMMANDS = (
+    *("annotate", "inspect", "check", "verify", "diagnose"),
+    *("split", "run", "calibrate", "profiles"),
+)
 
 _BAD_INPUT = 2
 

@@ -1,6 +1,8 @@
 """From a model and planning options to a plan and its report."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from tflite_tac.placement.blockers import blockers
 from tflite_tac.placement.forecast import Forecast, forecast_model
@@ -12,6 +14,9 @@ from tflite_tac.report.build import build_report
 from tflite_tac.report.report import Report
 from tflite_tac.serde.reader import ModelFile
 
+if TYPE_CHECKING:
+    from tflite_tac.rewrites.candidate import Candidate
+
 
 @dataclass(frozen=True)
 class Planned:
@@ -19,6 +24,17 @@ class Planned:
     """Its `model` is the one that was planned: the file's own, or that after rewrites."""
     plan: Plan
     report: Report
+    draft: "Draft | None" = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    """For a run that may change the graph: what it takes to change more, and to finish again."""
+
+    rewritten: "Candidate"
+    final: "Candidate"
+    """The same, after the plan has been enforced."""
+    finish: "Callable[[Candidate], Planned]"
 
 
 def plan_file(
@@ -37,10 +53,10 @@ def plan_file(
     pinned = resolve_pins(model, planning.target, planning.filters)
     warnings = [*planning.warnings, *pinned.warnings]
 
-    def finish(forecast: Forecast, chosen: Plan) -> Planned:
-        name = file.source.file_name
+    def finish(forecast: Forecast, chosen: Plan, *more: str) -> Planned:
+        name, told = file.source.file_name, [*warnings, *more]
         report = build_report(
-            forecast, chosen, blockers(forecast), name=name, stored_plan=state, warnings=warnings
+            forecast, chosen, blockers(forecast), name=name, stored_plan=state, warnings=told
         )
         return Planned(forecast, chosen, report)
 
@@ -57,16 +73,20 @@ def plan_file(
     from tflite_tac.rewrites.pipeline import rewrite
 
     before = Candidate.unchanged(forecast, planning.strategy, pinned.pins)
-    after = rewrite(before, planning.rewriting) if planning.changes_graph else before
-    check_pins(after.forecast, after.pins)
-    final, chosen = enforced_plan(after, file) if planning.enforce_plan else (after, after.plan)
-    warnings += final.warnings
-    planned = finish(final.forecast, replace(chosen, lossy=any(step.lossy for step in after.steps)))
-    if planning.changes_graph:
-        planned = replace(planned, report=with_rewrites(planned.report, before, after))
-    if advise and not planning.enforce_plan:
-        planned = on_enforcing(planned, planning, final.pins)
-    return advised(planned, planning, final.pins) if planning.rewriting.rewrite else planned
+
+    def conclude(after: Candidate) -> Planned:
+        check_pins(after.forecast, after.pins)
+        final, chosen = enforced_plan(after, file) if planning.enforce_plan else (after, after.plan)
+        chosen = replace(chosen, lossy=any(step.lossy for step in after.steps))
+        planned = finish(final.forecast, chosen, *final.warnings)
+        planned = replace(planned, draft=Draft(after, final, conclude))
+        if planning.changes_graph:
+            planned = replace(planned, report=with_rewrites(planned.report, before, after))
+        if advise and not planning.enforce_plan:
+            planned = on_enforcing(planned, planning, final.pins)
+        return advised(planned, planning, final.pins) if planning.rewriting.rewrite else planned
+
+    return conclude(rewrite(before, planning.rewriting) if planning.changes_graph else before)
 
 
 def advised(planned: Planned, planning: Planning, pins: Pins) -> Planned:

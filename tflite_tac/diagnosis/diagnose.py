@@ -1,0 +1,338 @@
+"""`diagnose`: run a whole model on the GPU, and search for the cause of what goes wrong."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tflite_tac.diagnosis.pieces import Piece, PieceMaker, Values, is_portable
+from tflite_tac.diagnosis.result import (
+    Diagnosis,
+    Example,
+    Finding,
+    KnownHazard,
+    NamedOp,
+    WholeRun,
+    check_folder,
+)
+from tflite_tac.diagnosis.runner import OutOfTime, Runner, Symptom
+from tflite_tac.diagnosis.search import Cause, Progress, Search, Suspect
+from tflite_tac.diagnosis.trials import Bench
+from tflite_tac.errors import ModelError
+from tflite_tac.graph import Signature
+from tflite_tac.graph.model import entry_points
+from tflite_tac.hardware.device import FLOAT16, FLOAT32, checked_precision
+from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
+from tflite_tac.placement.forecast import Forecast, forecast_model
+from tflite_tac.runtime import Runtime, RuntimeFailure
+from tflite_tac.runtime.session import NO_GPU
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import ModelFile, read_model
+from tflite_tac.serde.source import ModelInput, PathLike
+from tflite_tac.settings import checked_number
+from tflite_tac.verification.calls import Call, choose_calls
+from tflite_tac.verification.comparison import gpu_tolerance, is_quantized, loadable
+from tflite_tac.verification.difference import Runs, difference, hardly_varies, has_no_numbers
+from tflite_tac.verification.inputs import Arrays, Inputs, given_steps
+
+TIME_LIMIT_S = 600.0
+
+
+def diagnose(
+    model: ModelInput,
+    *,
+    output: PathLike | None = None,
+    precision: str | None = None,
+    inputs: Inputs | None = None,
+    seed: int = 0,
+    time_limit: float = TIME_LIMIT_S,
+    progress: Progress | None = None,
+) -> Diagnosis:
+    """Find the ops of `model`, a path or bytes, that LiteRT's GPU accelerator gets wrong.
+
+    Both precisions are tried unless one is given. `output` is a folder for the smallest model that
+    shows each fault. `time_limit` is in seconds, for the whole search, and `progress` is called
+    with a line of text at each step. Raises ModelError for a file that is no model, and UsageError
+    for a wrong option or when LiteRT is not installed.
+    """
+    if output is not None:
+        check_folder(output)
+    with Runtime() as runtime:
+        found = diagnose_in(
+            runtime,
+            model,
+            precision=precision,
+            inputs=inputs,
+            seed=seed,
+            time_limit=time_limit,
+            progress=progress,
+        )
+    if output is not None and found.faults:
+        found.save(output)
+    return found
+
+
+def diagnose_in(
+    runtime: Runtime,
+    model: ModelInput,
+    *,
+    precision: str | None = None,
+    inputs: Inputs | None = None,
+    seed: int = 0,
+    time_limit: float = TIME_LIMIT_S,
+    progress: Progress | None = None,
+) -> Diagnosis:
+    """`diagnose` in a runtime that is already started."""
+    checked_number("the seed", seed, whole=True)
+    checked_number("the time limit", time_limit, positive=True, most=1e6)
+    precisions = [FLOAT32, FLOAT16] if precision is None else [checked_precision(precision)]
+    file = read_model(model)
+    ends = {key: entry.inputs for key, entry in entry_points(file.model).items()}
+    given = {} if inputs is None else given_steps(inputs, ends)
+    adapter = runtime.adapter()
+    if adapter is None:
+        return Diagnosis(problems=(NO_GPU,))
+    case = Examination(Runner(runtime, time_limit), file, progress or (lambda line: None))
+    if adapter.is_software:
+        case.notes.append("The GPU is a software driver: a real one may have other faults.")
+    try:
+        case.run_on_cpu(given, int(seed))
+        # A fault in float32 is no matter of precision, so those are set aside first.
+        for each in precisions:
+            case.examine(each)
+    except OutOfTime:
+        case.problems.append(f"the time limit of {time_limit:g} s passed before the search ended")
+    return case.result(adapter.name)
+
+
+@dataclass
+class Examination:
+    runner: Runner
+    file: ModelFile
+    progress: Progress
+    calls: list[Call] = field(default_factory=list)
+    expected: list[Arrays] = field(default_factory=list)
+    runs: list[WholeRun] = field(default_factory=list)
+    searches: dict[tuple[int, int, int], Search] = field(default_factory=dict)
+    """By subgraph, call, and how often each piece is run."""
+    unexplained: list[Finding] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.model = self.file.model
+        self.entries = entry_points(self.model)
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        """The search takes from it only which ops the GPU accepts."""
+        return forecast_model(self.model, resolve_target("litert", DEFAULT_DEVICES))
+
+    def run_on_cpu(self, given: Mapping[str, Sequence[Arrays]], seed: int) -> None:
+        self.progress("running the model on the CPU")
+        runner, source, failures = self.runner, loadable(self.file), []
+        for runner.xnnpack in (False, True):
+            try:
+                sequence = runner.timed(
+                    lambda: choose_calls(
+                        self.model,
+                        lambda: runner.runtime.load_cpu(source, xnnpack=runner.xnnpack),
+                        given,
+                        seed=seed,
+                        resize=False,
+                    )
+                )
+                calls = [call for call in sequence.calls if not call.is_resized]
+                self.expected, self.calls = runner.on_cpu(source, calls), calls
+            except RuntimeFailure as failure:
+                failures.append(failure)
+                continue
+            self.notes += sequence.notes
+            self._weigh_evidence()
+            return
+        self.problems.append(f"only loading was tried, because the CPU can't run it: {failures[0]}")
+
+    def examine(self, precision: str) -> None:
+        self.progress(f"{precision}: running the model on the GPU")
+        found = self.runner.on_gpu(loadable(self.file), self.calls, precision)
+        if isinstance(found, Symptom):
+            self.runs.append(WholeRun(precision, found.kind, None, found.detail))
+            firsts = {call.signature: at for at, call in reversed(list(enumerate(self.calls)))}
+            cases = [(key, firsts.get(key, -1), found) for key in self.entries]
+            explained = [self._explain(*case, precision) for case in cases]
+            if not any(explained):
+                self._give_up(found, precision)
+            return
+        wrong = list(self._compare(found, precision))
+        for key, call, symptom in wrong:
+            # Memory that the first run leaves behind can spoil the second.
+            if not any(self._explain(key, call, symptom, precision, runs) for runs in (1, 2)):
+                self._give_up(symptom, precision)
+
+    def result(self, adapter: str) -> Diagnosis:
+        findings: dict[object, Finding] = {}
+        for suspect in (each for search in self.searches.values() for each in search.found):
+            new = self._finding(suspect)
+            old = findings.setdefault(key := (new.subgraph, new.ops, new.is_fault), new)
+            findings[key] = replace(
+                old, precisions=tuple(sorted({*old.precisions, *new.precisions}))
+            )
+        return Diagnosis(
+            tuple(self.runs),
+            (*findings.values(), *self.unexplained),
+            tuple(self.problems),
+            tuple(dict.fromkeys(self.notes)),
+            adapter,
+            self.runner.gpu_runs,
+        )
+
+    def _outputs(self, results: Sequence[Arrays], key: str, name: str) -> Runs:
+        pairs = zip(self.calls, results, strict=True)
+        return [arrays[name] for call, arrays in pairs if call.signature == key]
+
+    def _weigh_evidence(self) -> None:
+        if not self.calls:
+            self.problems.append("only loading was tried: the GPU takes only the stored shapes")
+            return
+        ends = [(key, name) for key, entry in self.entries.items() for name in entry.outputs]
+        outputs = {end: runs for end in ends if (runs := self._outputs(self.expected, *end))}
+        if outputs and all(map(has_no_numbers, outputs.values())):
+            self.problems.append("the CPU gives only NaN and inf, which shows nothing")
+        elif dull := [name for (_, name), runs in outputs.items() if hardly_varies(runs)]:
+            self.notes.append(
+                f"Outputs {dull} hardly vary on these inputs, so a fault may go unseen; "
+                "give real ones with --inputs."
+            )
+
+    def _compare(
+        self, found: Sequence[Arrays], precision: str
+    ) -> Iterator[tuple[str, int, Symptom]]:
+        """For each signature that is wrong, the call that is worst. Records the run at the end."""
+        rounds, narrow = is_quantized(self.model), precision == FLOAT16
+        errors, symptoms = [], []
+        for key, entry in self.entries.items():
+            own = [at for at, call in enumerate(self.calls) if call.signature == key]
+            worst = None
+            for name, tensor in entry.outputs.items() if own else ():
+                want, got = (self._outputs(each, key, name) for each in (self.expected, found))
+                error, detail = difference(want, got, tensor, narrow)
+                errors.append(error)
+                if error > gpu_tolerance(tensor, precision, rounds) and error > (worst or [0])[0]:
+                    each = [difference([a], [b], tensor, narrow) for a, b in zip(want, got)]  # noqa: B905
+                    call = own[max(range(len(own)), key=lambda at: each[at].error)]
+                    worst = error, f"output {name!r}: {detail}", call
+            if worst:
+                symptoms.append(Symptom("wrong-output", worst[1], worst[0]))
+                yield key, worst[2], symptoms[-1]
+        largest = max(errors, default=None)
+        run = WholeRun(precision, None, largest)
+        if symptoms:
+            first = max(symptoms, key=lambda symptom: symptom.error or 0)
+            run = WholeRun(precision, first.kind, first.error, first.detail)
+        self.runs.append(run)
+
+    def _explain(
+        self, key: str, call: int, symptom: Symptom, precision: str, runs: int = 1
+    ) -> bool:
+        index = self.entries[key].subgraph
+        # What one precision has found is set aside in the next, so it tries those values first.
+        earlier = [s for at, s in self.searches.items() if (at[0], at[2]) == (index, runs)]
+        if any(search.explain(symptom, precision) for search in earlier):
+            return True
+        if (index, call, runs) in self.searches:
+            return False
+        maker = PieceMaker(self.forecast, index)
+        bench = Bench(self.runner, maker, self._trace(maker, call) if call >= 0 else {}, runs)
+        search = self.searches[index, call, runs] = Search(bench, self.progress)
+        return search.explain(symptom, precision)
+
+    def _trace(self, maker: PieceMaker, last: int) -> Values:
+        """Every tensor's values in one call on the CPU. The calls before it build up the state."""
+        key, subgraphs = self.calls[last].signature, list(self.model.subgraphs)
+        made = (tensor for at in maker.ops for tensor in maker.op(at).outputs)
+        named = {f"tensor_{n}": t for n, t in enumerate(filter(is_portable, made))}
+        outputs = tuple(dict.fromkeys([*maker.subgraph.outputs, *named.values()]))
+        subgraphs[maker.index] = replace(maker.subgraph, outputs=outputs)
+        signatures = tuple(
+            Signature(
+                each.key or "main",
+                each.subgraph,
+                tuple(each.inputs.items()),
+                tuple((named if each.key == key else each.outputs).items()),
+            )
+            for each in self.entries.values()
+        )
+        calls = self.calls[0 if maker.unrepeatable else last : last + 1]
+        try:
+            data = model_bytes(
+                replace(self.model, subgraphs=tuple(subgraphs), signatures=signatures)
+            )
+            found = self.runner.on_cpu(data, calls)[-1]
+        except (RuntimeFailure, ModelError) as error:
+            self.notes.append(f"The values inside the model could not be recorded: {error}.")
+            return {}
+        given = {t: calls[-1].inputs[name] for name, t in self.entries[key].inputs.items()}
+        return given | {tensor: found[name] for name, tensor in named.items()}
+
+    def _give_up(self, symptom: Symptom, precision: str) -> None:
+        """The whole model shows it, but no piece does."""
+        for at, old in enumerate(self.unexplained):
+            if old.symptom == symptom.kind:
+                both = tuple(sorted({precision, *old.precisions}))
+                self.unexplained[at] = replace(old, precisions=both)
+                return
+        is_right_in_float32 = any(run.precision == FLOAT32 and not run.symptom for run in self.runs)
+        cause: Cause = "float16" if is_right_in_float32 else "kernel"
+        head = cause, symptom.kind, (precision,), 0, (), symptom.error, symptom.detail
+        self.unexplained.append(Finding(*head, is_narrowed=False, log=symptom.log))
+
+    def _finding(self, suspect: Suspect) -> Finding:
+        bench, piece, symptom = suspect.bench, suspect.piece, suspect.symptom
+        maker, example = bench.maker, piece and _example(bench, piece)
+        positions, extent = maker.with_companions(suspect.ops), example
+        if suspect.followers:
+            extent = _example(bench, maker.piece([*suspect.ops, *suspect.followers], bench.values))
+        return Finding(
+            suspect.cause,
+            symptom.kind,
+            suspect.precisions,
+            maker.index,
+            tuple(NamedOp(at, maker.op(at).label, maker.op(at).name) for at in positions),
+            symptom.error,
+            symptom.detail,
+            suspect.is_narrowed,
+            tuple(suspect.followers),
+            self._known(suspect, positions) if suspect.is_narrowed else (),
+            symptom.log,
+            suspect.remarks,
+            example,
+            extent,
+        )
+
+    def _known(self, suspect: Suspect, positions: Sequence[int]) -> tuple[KnownHazard, ...]:
+        """What the list says about these ops. It has had no part in finding them."""
+        target = self.forecast.target
+        forecast = self.forecast
+        if suspect.cause != "float16":
+            forecast = self._in_float32
+        found = {
+            each.hazard.kind: KnownHazard(
+                each.hazard.kind, each.hazard.message, each.hazard.way_out
+            )
+            for each in (*forecast.hazards, *(forecast.risks if suspect.cause == "float16" else ()))
+            if each.subgraph == suspect.bench.maker.index
+            and each.device <= target.cpu
+            and not {*positions, *suspect.followers}.isdisjoint(each.ops)
+        }
+        return tuple(found.values())
+
+    @cached_property
+    def _in_float32(self) -> Forecast:
+        return forecast_model(self.model, self.forecast.target.at_precision(FLOAT32))
+
+
+def _example(bench: Bench, piece: Piece) -> Example | None:
+    try:
+        inputs = bench.call(piece).inputs if bench.values else {}
+    except RuntimeFailure:
+        return None
+    return Example(piece.model, inputs, tuple(piece.positions))

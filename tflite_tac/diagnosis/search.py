@@ -1,0 +1,280 @@
+"""Find the faults of one subgraph: shrink, confirm, set the ops aside, and go on with the rest."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from tflite_tac.diagnosis.noise import are_ties, beyond_float16, ranks
+from tflite_tac.diagnosis.pieces import Piece, PieceMaker, Values, is_portable
+from tflite_tac.diagnosis.runner import OutOfTime, Runner, Symptom
+from tflite_tac.diagnosis.shrink import Ops, shrinking
+from tflite_tac.diagnosis.trials import Bench
+from tflite_tac.errors import ModelError
+from tflite_tac.graph import Op
+from tflite_tac.hardware.device import FLOAT16, FLOAT32, PRECISIONS
+from tflite_tac.report.wording import counted
+from tflite_tac.runtime import RuntimeFailure
+from tflite_tac.verification.comparison import gpu_tolerance, is_quantized
+
+Cause = Literal["kernel", "float16", "unstable-ranking", "quantization-noise", "rounding-noise"]
+FAULTS: tuple[Cause, ...] = ("kernel", "float16")
+Progress = Callable[[str], object]
+
+_LOOP_TURNS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Suspect:
+    bench: Bench
+    ops: Ops
+    symptom: Symptom
+    cause: Cause
+    precisions: tuple[str, ...]
+    """Those in which it was seen."""
+    piece: Piece | None = None
+    """The smallest model that shows it."""
+    followers: Ops = ()
+    """The ops that read values from these which float16 can't hold."""
+    remarks: tuple[str, ...] = ()
+    is_narrowed: bool = True
+
+
+@dataclass
+class Search:
+    bench: Bench
+    progress: Progress
+    found: list[Suspect] = field(default_factory=list)
+    """It grows as the search goes on, so that it holds what was found when the time ran out."""
+
+    def __post_init__(self) -> None:
+        self.maker = self.bench.maker
+        self._set_aside: set[int] = set()
+        self._callees: dict[tuple[int, int], Search | None] = {}
+
+    def explain(self, symptom: Symptom, precision: str) -> bool:
+        """Look for all faults in this precision. False if none accounts for the symptom."""
+        accelerated = self.maker.accelerated
+        if symptom.kind == "wrong-output":
+            accelerated = [at for at in accelerated if at not in self.maker.unrepeatable]
+        self._sweep(accelerated, precision)
+        if symptom.kind == "wrong-output" and not self._accounts_for(symptom, precision):
+            self._find_amplifier(accelerated, precision)
+        if not self._accounts_for(symptom, precision):
+            # The ops on the CPU have a part in it, or the forecast is wrong about them.
+            self._sweep(self.maker.ops, precision, only=symptom)
+        return self._accounts_for(symptom, precision)
+
+    def _accounts_for(self, symptom: Symptom, precision: str) -> bool:
+        is_wrong = symptom.kind == "wrong-output"
+        return any(
+            precision in each.precisions and (each.symptom.kind == "wrong-output") == is_wrong
+            for each in self.found
+        )
+
+    def _sweep(self, start: Ops, precision: str, only: Symptom | None = None) -> None:
+        waiting, dismissed, first = [start], set[int](), len(self.found)
+        while waiting:
+            ops = [at for at in waiting.pop() if at not in self._set_aside and at not in dismissed]
+            trial = self.bench.trial(ops, precision)
+            if trial.noise:
+                self._note_noise(trial.noise, precision)
+                # A fault may hide in the noise, and fewer ops make less of that.
+                waiting += reversed(self.maker.halves(ops)) if len(ops) > 1 else ()
+            elif trial.symptom and (only is None or trial.symptom.kind == only.kind):
+                suspect = self._narrowed(ops, trial.symptom, precision)
+                if self._is_confirmed(suspect, start, precision):
+                    self._record(suspect, precision)
+                else:
+                    dismissed.update(suspect.ops, suspect.followers)
+                waiting += [ops] if only is None or not self._accounts_for(only, precision) else []
+        self._drop_bystanders(self.found[first:], start, precision)
+
+    def _narrowed(
+        self, ops: Ops, symptom: Symptom, precision: str, *, by_effect: bool = False
+    ) -> Suspect:
+        def seen(ops: Ops, taps: bool = True) -> Symptom | None:
+            found = self.bench.trial(ops, precision, by_effect=by_effect, taps=taps).symptom
+            return found if found and found.is_like(symptom) else None
+
+        try:
+            self.progress(f"{precision}: {_in_words(symptom)} among {counted(len(ops), 'op')}")
+            for ops in shrinking(ops, lambda rest: bool(seen(rest)), self.maker.halves):  # noqa: B020
+                self.progress(f"{precision}: narrowed to {counted(len(ops), 'op')}")
+            bare = seen(ops, taps=False)
+            piece = self.maker.piece(ops, self.bench.values, taps=not bare)
+            shown = bare or seen(ops) or symptom
+            other = FLOAT32 if precision == FLOAT16 else FLOAT16
+            there = self.bench.trial(ops, other, by_effect=by_effect, taps=not bare).symptom
+        except OutOfTime:
+            piece = self.maker.piece(ops, self.bench.values)
+            cause: Cause = "float16" if precision == FLOAT16 else "kernel"
+            self.found.append(
+                Suspect(self.bench, ops, symptom, cause, (precision,), piece, is_narrowed=False)
+            )
+            raise
+        precisions = PRECISIONS if there else (precision,)
+        suspect = Suspect(self.bench, ops, shown, "kernel", precisions, piece)
+        return self._classified(suspect, piece, precision)
+
+    def _classified(self, suspect: Suspect, piece: Piece, precision: str) -> Suspect:
+        if suspect.symptom.kind == "wrong-output" and (tied := self._tied(suspect, precision)):
+            return replace(suspect, ops=tied, cause="unstable-ranking")
+        if FLOAT32 in suspect.precisions:
+            return suspect
+        values, remarks = self.bench.values, []
+        for position in piece.positions:
+            op = self.maker.op(position)
+            for tensor in op.tensors:
+                held = values.get(tensor, tensor.values())
+                if held is not None and (reason := beyond_float16(held)):
+                    what = "a constant" if tensor.is_constant else "an input"
+                    what = "the result" if tensor in op.outputs else what
+                    remarks.append(f"On the CPU, {what} of op {position} {reason}.")
+        followers = self._followers(suspect.ops)
+        return replace(suspect, cause="float16", followers=followers, remarks=tuple(remarks[:3]))
+
+    def _tied(self, suspect: Suspect, precision: str) -> list[int]:
+        """The ranking ops that write all the wrong outputs, if near ties explain those."""
+        producers = self.maker.subgraph.producers
+        writers = sorted({producers.get(tensor, -1) for tensor in suspect.symptom.tensors})
+        if not all(at in suspect.ops and ranks(self.maker.op(at)) for at in writers):
+            return []
+        outcome = None
+        with suppress(RuntimeFailure, ModelError):
+            outcome = suspect.piece and self.bench.on_both(suspect.piece, precision)
+        if not isinstance(outcome, tuple):
+            return []
+        rounds = bool(suspect.piece and is_quantized(suspect.piece.model))
+        for op in map(self.maker.op, writers):
+            near = gpu_tolerance(op.present_inputs[0], precision, rounds)
+            if not are_ties(op, self.bench.values, outcome[1], near):
+                return []
+        return writers
+
+    def _followers(self, ops: Ops) -> list[int]:
+        """Fed such values, each would go wrong too, and would look like a further fault."""
+        reached, values = set(ops), self.bench.values
+        for position, op in enumerate(self.maker.subgraph.ops):
+            for tensor in op.outputs if position in reached else ():
+                if tensor in values and beyond_float16(values[tensor]):
+                    reached.update(self.maker.subgraph.readers.get(tensor, ()))
+        return sorted(reached.difference(ops))
+
+    def _is_confirmed(self, suspect: Suspect, among: Ops, precision: str) -> bool:
+        """A cut can make a fault of its own, as when it parts ops that are right when fused."""
+        around = self.maker.surroundings(suspect.ops, among)
+        return bool(
+            self.bench.trial(around, precision).symptom
+            or self.bench.trial(around, precision, by_effect=True).symptom
+        )
+
+    def _drop_bystanders(self, suspects: Sequence[Suspect], among: Ops, precision: str) -> None:
+        """Those that were only confirmed by another fault close by."""
+        own = [each for each in suspects if each.bench is self.bench and each.cause in FAULTS]
+        for suspect in list(own):
+            others = {at for e in own if e is not suspect for at in (*e.ops, *e.followers)}
+            if not self._is_confirmed(suspect, [at for at in among if at not in others], precision):
+                own.remove(suspect)
+                self.found.remove(suspect)
+
+    def _record(self, suspect: Suspect, precision: str) -> None:
+        self._set_aside.update(suspect.ops, suspect.followers)
+        first, *others = suspect.ops
+        count = len(self.found)
+        if not others and first not in self.maker.on_gpu:
+            self._look_inside(first, suspect.symptom, precision)
+        if len(self.found) == count:
+            self.found.append(suspect)
+            labels = ", ".join(self.maker.op(at).label for at in suspect.ops[:4])
+            self.progress(f"{precision}: found {labels} at op {first}")
+
+    def _look_inside(self, position: int, symptom: Symptom, precision: str) -> None:
+        """Search the subgraphs that an op calls, on the values that it gives them."""
+        op, forecast = self.maker.op(position), self.maker.forecast
+        for index in op.called_subgraphs:
+            maker, arguments = PieceMaker(forecast, index), _arguments(op, self.bench.values)
+            for _ in range(_LOOP_TURNS if op.type == "WHILE" else 1):
+                if len(arguments) != len(maker.subgraph.inputs):
+                    break
+                given = dict(zip(maker.subgraph.inputs, arguments, strict=True))
+                values = traced(self.bench.runner, maker, given)
+                inner = Search(Bench(self.bench.runner, maker, values), self.progress)
+                try:
+                    inner._sweep(maker.accelerated, precision)
+                finally:
+                    self.found += inner.found
+                if inner.found or not values.keys() >= maker.results:
+                    break
+                arguments = [values[tensor] for tensor in maker.subgraph.outputs]
+
+    def _note_noise(self, symptom: Symptom, precision: str) -> None:
+        cause: Cause = "quantization-noise" if self.bench.is_quantized else "rounding-noise"
+        for at, each in enumerate(self.found):
+            if each.cause == cause:
+                precisions = tuple(p for p in PRECISIONS if p in (precision, *each.precisions))
+                self.found[at] = replace(each, precisions=precisions)
+                return
+        self.found.append(Suspect(self.bench, (), symptom, cause, (precision,)))
+
+    def _find_amplifier(self, start: Ops, precision: str) -> None:
+        """The GPU's results are close, so find the op on the CPU that enlarges the difference."""
+        bench, ops = self.bench, [at for at in start if at not in self._set_aside]
+        symptom = bench.trial(ops, precision, by_effect=True).symptom
+        if not symptom or symptom.kind != "wrong-output":
+            return
+        amplifier = None
+        with suppress(RuntimeFailure, ModelError):
+            outcome = bench.on_both(self.maker.piece(ops, bench.values), precision)
+            after = bench.continued(outcome[1], everything=True) if type(outcome) is tuple else {}
+            errors = bench.errors(bench.values, after, precision, bench.is_quantized)
+            producers = (self.maker.subgraph.producers.get(tensor) for tensor in errors)
+            amplifier = min(
+                (at for at in producers if at is not None and at not in ops), default=None
+            )
+        if amplifier is not None and ranks(self.maker.op(amplifier)):
+            self.found.append(
+                Suspect(bench, [amplifier], symptom, "unstable-ranking", (precision,))
+            )
+        elif bench.is_quantized:
+            self._note_noise(symptom, precision)
+        else:
+            suspect = self._narrowed(ops, symptom, precision, by_effect=True)
+            if amplifier is not None:
+                label = self.maker.op(amplifier).label
+                remark = f"The error is small until op {amplifier} ({label}) enlarges it."
+                suspect = replace(suspect, remarks=(*suspect.remarks, remark))
+                between = self.maker.descendants(
+                    t for at in suspect.ops for t in self.maker.op(at).outputs
+                )
+                shown = sorted({*suspect.ops, *(at for at in between if at <= amplifier)})
+                if bench.trial(shown, precision).symptom:
+                    suspect = replace(suspect, piece=self.maker.piece(shown, bench.values))
+            self._record(suspect, precision)
+
+
+def traced(runner: Runner, maker: PieceMaker, given: Values) -> Values:
+    """Every tensor's values on the CPU, for a subgraph without state. Empty if it does not run."""
+    ops = (maker.op(at) for at in maker.ops)
+    tensors = [tensor for op in ops for tensor in op.outputs if is_portable(tensor)]
+    try:
+        return {
+            **given,
+            **Bench(runner, maker, given).on_cpu(maker.returning(maker.ops, tensors, given)),
+        }
+    except (RuntimeFailure, ModelError):
+        return {}
+
+
+def _arguments(op: Op, values: Values) -> list[NDArray[Any]]:
+    """Empty unless all are known."""
+    passed = op.present_inputs[1:] if op.type in ("IF", "STABLEHLO_CASE") else op.present_inputs
+    found = [values.get(tensor, tensor.values()) for tensor in passed]
+    known = [each for each in found if each is not None]
+    return known if len(known) == len(found) else []
+
+
+def _in_words(symptom: Symptom) -> str:
+    return "a " + symptom.kind.replace("-", " ")
