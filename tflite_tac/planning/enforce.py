@@ -114,7 +114,9 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
         layouts = _layouts(enforcer, cpu_only)
         bodies = _bodies(enforcer, layouts, cpu_only)
         raised = with_partitions_raised(forecast.model, layouts, bodies)
-        after = start.after(raised)
+        if (after := start.after(raised)) is not start:
+            # `after` reuses each op's verdict, which does not hold under a subgraph's new name.
+            after = replace(after, forecast=forecast_model(raised.model, forecast.target))
         if not (misplaced := list(_misplaced(layouts, raised, after.forecast))):
             break
         closing = {index for (index, _), reason in misplaced if reason is None} - cpu_only
@@ -274,7 +276,7 @@ def _unheld(forecast: Forecast, site: Site, reason: str | None) -> str:
     op = forecast.model.subgraphs[site[0]].ops[site[1]]
     return (
         f"op {site[1]} of subgraph {site[0]} ({op.label} {op.name[-80:]!r}) can't run where it is "
-        f"pinned once the plan is enforced: {reason or 'its size would depend on the data'}"
+        f"pinned once the plan is enforced: {reason or 'the runtime would place it elsewhere'}"
     )
 
 
