@@ -73,6 +73,10 @@ class RandomGraph(GraphBuilder):
     oddness: float = 0.0
     """Scales the chance of forms that are likely to be refused, such as a newer op version."""
     float16_weights: bool = False
+    quantizes: bool = True
+    """Whether a float layer may draw quantized weights."""
+    prefix: str = ""
+    """For the name of each tensor."""
 
     def __post_init__(self):
         super().__init__()
@@ -158,18 +162,20 @@ class RandomGraph(GraphBuilder):
             values = self._fed_to(tensor)
             self.given[tensor.name] = np.asarray(change(values)).astype(values.dtype)
 
-    def weights(self, shape, dtype=None, *, like=None, positive=False):
+    def weights(self, shape, dtype=None, *, like=None, positive=False, gain=1):
         """A constant, with the scale of `like`. Float16 weights come with their DEQUANTIZE."""
         dtype = dtype or self.dtype
         if dtype == "FLOAT32" and self.float16_weights:
-            return self.dequantized(shape)
+            return self.dequantized(shape, gain)
         scales = like.quantization if like else self.quantization(dtype)
         dtype = dtype.removeprefix("plain ")
-        return self.constant(self.values(shape, dtype, scales, positive=positive), dtype, scales)
+        values = self.values(shape, dtype, scales, positive=positive)
+        return self.constant(values * gain if "FLOAT" in dtype else values, dtype, scales)
 
-    def dequantized(self, shape):
+    def dequantized(self, shape, gain=1):
         """Float16 weights, as the converter leaves them."""
-        return self.op("DEQUANTIZE", [self.weights(shape, "FLOAT16")], dtype="FLOAT32", version=3)
+        stored = self.weights(shape, "FLOAT16", gain=gain)
+        return self.op("DEQUANTIZE", [stored], dtype="FLOAT32", version=3)
 
     def filter(self, shape, axis=None, largest=0.3, dtype=None):
         """A layer's weights, quantized along `axis` where the type allows it."""
@@ -254,6 +260,9 @@ class RandomGraph(GraphBuilder):
     def case(self, *outputs, name=""):
         inputs = {tensor.name: self._fed_to(tensor) for tensor in self.inputs}
         return Case(name, self.model(*outputs), inputs)
+
+    def _name(self, stem):
+        return self.prefix + super()._name(stem)
 
     def _fed_to(self, tensor):
         if tensor.name in self.given:

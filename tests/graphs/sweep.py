@@ -10,7 +10,7 @@ from tests.graphs.ops.makers import MAKERS, Unfit, add_op
 
 _SIZES = (1, 2, 3, 4, 5, 6, 8)
 OPS = sorted(MAKERS)
-_IN_GRAPHS = [op for op in OPS for _ in range(MAKERS[op].weight)]
+IN_GRAPHS = [op for op in OPS for _ in range(MAKERS[op].weight)]
 
 # The GPU merges these with their neighbours.
 _IN_CONVNETS = str.split(
@@ -19,7 +19,7 @@ _IN_CONVNETS = str.split(
 )
 
 
-def _graph(seed, oddness):
+def new_graph(seed, oddness):
     g = RandomGraph(seed, sizes=_SIZES, batches=(1, 1, 1, *_SIZES), oddness=oddness)
     g.scales = partial(stepping, offset=g.pick(0, -3))
     g.float16_weights = g.chance(0.15)
@@ -29,7 +29,7 @@ def _graph(seed, oddness):
 def single_op(op, seed):
     """One op on a new input. An fp16 weight adds its DEQUANTIZE."""
     for attempt in count():
-        g = _graph(f"{op} {seed} {attempt}", oddness=1)
+        g = new_graph(f"{op} {seed} {attempt}", oddness=1)
         shape, dtype = g.shape(g.pick(*MAKERS[op].ranks)), g.pick(*MAKERS[op].types)
         source = (g.weights if g.chance(0.03) else g.data)(shape, dtype)
         with suppress(Unfit):
@@ -38,9 +38,9 @@ def single_op(op, seed):
 
 def small_graph(seed):
     """Up to eight ops, each on one of the latest tensors."""
-    g = _graph(f"graph {seed}", oddness=0.25)
+    g = new_graph(f"graph {seed}", oddness=0.25)
     dtype = g.pick(*["FLOAT32"] * 6, "INT8", "INT32")
-    ops, ranks = (_IN_GRAPHS, [1, 2, 3, 3, 4, 4, 4]) if g.chance(0.7) else (_IN_CONVNETS, [4])
+    ops, ranks = (IN_GRAPHS, [1, 2, 3, 3, 4, 4, 4]) if g.chance(0.7) else (_IN_CONVNETS, [4])
     tensors = [g.data(g.shape(g.pick(*ranks)), dtype)]
     for _ in range(g.number(2, 8)):
         source = tensors[-1] if g.chance(0.5) else g.pick(*tensors[-3:])

@@ -22,8 +22,9 @@ _WEIGHT_SCALE = 1 / 256
 def weights_and_bias(g, x, shape, axis, bias=0.8):
     """Operands that suit `x`, where `axis` of the weights runs over the output's channels."""
     channels, is_float = shape[axis], x.quantization is None
-    if is_float and not g.chance(0.15):
-        weights = partner(g, shape, x.dtype, 0.85)
+    if is_float and not (g.quantizes and g.chance(0.15)):
+        # Values keep their size from layer to layer.
+        weights = partner(g, shape, x.dtype, 0.85, gain=(channels / np.prod(shape)) ** 0.5)
     else:
         dtype = "UINT8" if x.dtype == "UINT8" else "INT8"
         count = channels if dtype == "INT8" and (g.chance(0.5) or (is_float and axis)) else 1

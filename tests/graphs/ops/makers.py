@@ -62,10 +62,10 @@ def activation(g):
     return {"fused_activation_function": g.pick(0, 0, 0, 0, 1, 2, 3)}
 
 
-def partner(g, shape, dtype, constant=0.45):
+def partner(g, shape, dtype, constant=0.45, gain=1):
     """A constant, a new input, or a tensor that the graph already has."""
     if g.chance(constant):
-        return g.weights(shape, dtype)
+        return g.weights(shape, dtype, gain=gain)
     known = g.inputs + [tensor for op in g.ops for tensor in op.outputs]
     alike = [t for t in known if (t.shape, t.dtype) == (tuple(shape), dtype)]
     if alike and g.chance(0.08 if is_alone(g) else 0.7):
