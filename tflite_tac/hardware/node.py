@@ -1,8 +1,8 @@
 """An op as a delegate's rules see it, and the ops of one subgraph that the delegate takes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
@@ -12,6 +12,8 @@ from tflite_tac.graph.ops import op_schema
 from tflite_tac.hardware.device import FLOAT32
 
 ANY_VERSION = 2**31
+
+Result = TypeVar("Result")
 
 
 class Kernel(NamedTuple):
@@ -132,6 +134,14 @@ class DelegatedGraph:
         self.taken = set(taken[index])
         self._outputs = set(self.subgraph.outputs)
         self._readers: dict[Tensor, list[int]] = {}
+        self._analyses: dict[object, Any] = {}
+
+    def analysis(self, analyze: Callable[["DelegatedGraph"], Result]) -> Result:
+        """What the function finds in the whole partition. It is called once for all rules."""
+        if analyze not in self._analyses:
+            self._analyses[analyze] = analyze(self)
+        found: Result = self._analyses[analyze]
+        return found
 
     @cached_property
     def without_kernel(self) -> list[tuple[int, Op]]:

@@ -214,6 +214,56 @@ def doubling(size):
     return one("TRANSPOSE_CONV", operands, f"1x{2 * size}x8x4", **STRIDE_2)
 
 
+def halves(join, axis=2, count=2):
+    def build(g):
+        whole = g.operand(f"f 1x3x{4 * count}")
+        parts = [g.like(whole, (1, 3, 4)) for _ in range(count)]
+        return [join(g, *g.writing("SPLIT", [g.ints(axis), whole], parts, num_splits=count))]
+
+    return several(build)
+
+
+def gated(gate):
+    return halves(lambda g, a, b: g("MUL", [g("GELU", [a]), b] if gate else [a, g("GELU", [b])]))
+
+
+def grouped_convolution(factors):
+    def build(g):
+        scaled = g("MUL", ["f 1x3x3x8", factors])
+        return [g("CONV_2D", [scaled, "cf 8x3x3x4", "cf 8"], **STRIDE_1)]
+
+    return several(build)
+
+
+def shifted(times):
+    def build(g):
+        x = g.operand("f 2x4")
+        for _ in range(times):
+            x = g("SUB", [x, "cf 4"])
+        return [x]
+
+    return several(build)
+
+
+def divided_far_back(last):
+    def build(g):
+        x = g("RESHAPE", [g("DIV", ["f 1x1x5x7", "cf 7"]), [1, 5, 7]], "1x5x7")
+        for _ in range(8):
+            x = g("MAXIMUM", [g("NEG", [x]), g("MUL", [x, g.constant(0.5)])])
+        return [g("SUM", [g(last, [g("ABS", [x])]), [2]], "1x5")]
+
+    return several(build)
+
+
+def joined_zeros(value):
+    def build(g):
+        row = g.constant(np.full((1, 1, 3, 4), value))
+        joined = g("CONCATENATION", ["f 1x3x3x4", row], "1x4x3x4", axis=1)
+        return [g("AVERAGE_POOL_2D", [joined], "1x3x2x4", **POOL)]
+
+    return several(build)
+
+
 EXAMPLES = {
     "arg-max-channels": (best_class(7), best_class(8)),
     "arg-max-channels, of probabilities": (best_class(7, "LOGISTIC"), best_class(7, "SOFTMAX")),
@@ -265,6 +315,10 @@ EXAMPLES = {
     "infinite-channels": (spectrum(7), spectrum(8)),
     "infinite-channels, by the floor": (spectrum(7), spectrum(7, floor=1e-6)),
     "infinite-channels, in a division": (normalized_image("DIV"), normalized_image("MUL")),
+    "infinite-channels, far back": (
+        divided_far_back("SQRT"),
+        divided_far_back("RELU6"),
+    ),
     "integer-activation": (
         one("SUB", ["i 2x4", "i 2x4"], fused_activation_function=1),
         one("SUB", ["f 2x4", "f 2x4"], fused_activation_function=1),
@@ -278,6 +332,8 @@ EXAMPLES = {
     ),
     "low-rank-integer-constant": (one("ADD", ["i 5x6", "ci 6"]), one("ADD", ["i 5x6", "ci 1x6"])),
     "lstm-cells": (lstm(3), lstm(4)),
+    "many-constants": (shifted(17), shifted(16)),
+    "merged-factors": (grouped_convolution("cf 8"), grouped_convolution("cf 1")),
     "merged-output": (
         scaled_convolution(lambda g, features: [features]),
         scaled_convolution(lambda g, features: [features, g("COS", [features])]),
@@ -293,6 +349,7 @@ EXAMPLES = {
     "merged-output, in mish": (mish(1), mish(2)),
     "merged-output, in a normalization": (normalized(2, "1x3x1"), normalized(1, "1x1x8")),
     "merged-padding": (padded_pool("SIN"), padded_pool("RELU")),
+    "merged-padding, by joining zeros": (joined_zeros(0), joined_zeros(1)),
     "negative-permutation": (
         one("TRANSPOSE", ["f 2x3", [-1, 0]], "3x2"),
         one("TRANSPOSE", ["f 2x3", [1, 0]], "3x2"),
@@ -343,6 +400,19 @@ EXAMPLES = {
     "softmax-rank-1": (one("SOFTMAX", ["f 8"], beta=1.0), one("SOFTMAX", ["f 1x8"], beta=1.0)),
     "sparse-float16-weights": (sparse_weights("FLOAT16"), sparse_weights("FLOAT32")),
     "sparse-weights": (sparse_layer(lambda g, w: w), sparse_layer(lambda g, w: g("DENSIFY", [w]))),
+    "split-parts": (gated(True), gated(False)),
+    "split-parts, added": (
+        halves(lambda g, a, b: g("ADD", [a, b])),
+        halves(lambda g, a, b: g("MUL", [a, b])),
+    ),
+    "split-parts, joined": (
+        halves(lambda g, a, b: g("CONCATENATION", [b, a], "1x3x8", axis=2)),
+        halves(lambda g, a, b: g("CONCATENATION", [g("NEG", [b]), a], "1x3x8", axis=2)),
+    ),
+    "split-parts, of many": (
+        halves(lambda g, *parts: g("SUB", parts[3:5]), count=6),
+        halves(lambda g, *parts: g("SUB", parts[2:4]), count=6),
+    ),
     "top-k-size": (top_k(6), top_k(8)),
     "transpose-conv-activation": (transpose_conv(1), transpose_conv(0)),
     "transpose-conv-padding": (doubling(5), doubling(4)),

@@ -271,15 +271,9 @@ def gather_batch_dims(node: Node) -> str | None:
     "CONCATENATION", "concatenate-nothing", WRONG_OUTPUT, "remove the op, or the empty input"
 )
 def concatenate_nothing(node: Node) -> str | None:
-    """An input has no elements; or there is just one, with a first axis of 1, and it is a model
-    input or has other readers."""
-    inputs, subgraph = node.present_inputs, node.look_around()
-    if any(0 in tensor.shape for tensor in inputs):
-        return "the GPU can't join an input with no elements"
-    if len(inputs) > 1 or bhwc(node.output.shape)[0] > 1:
-        return None
-    is_dropped = inputs[0] in subgraph.producers and len(subgraph.readers.get(inputs[0], ())) == 1
-    return None if is_dropped else "the GPU can't join a single input whose first axis is 1"
+    """An input has no elements."""
+    is_empty = any(0 in tensor.shape for tensor in node.present_inputs)
+    return "the GPU can't join an input with no elements" if is_empty else None
 
 
 rules.hazard(

@@ -68,7 +68,9 @@ def dequantize_at_rank_4(op: Op, build: Builder) -> Tensor:
     return build.reshape(clone_op(op, build, [lifted], lifted.shape), source.shape)
 
 
-@rule("prevent-layer-merge", "ADD MUL PAD PADV2", mends="merged-output merged-padding")
+@rule(
+    "prevent-layer-merge", "ADD MUL PAD PADV2", mends="merged-output merged-factors merged-padding"
+)
 def prevent_layer_merge(op: Op, build: Builder) -> Tensor:
     """A float ADD or MUL by a constant, or padding, is put so that no layer can absorb it."""
     if op.outputs[0].dtype != "FLOAT32":

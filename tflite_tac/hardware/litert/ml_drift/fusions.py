@@ -1,0 +1,210 @@
+"""The runs of steps that ML Drift turns into one kernel, after its graph passes.
+
+Its selectors first replace some patterns by a kernel of their own. Then merge_nodes.cc appends
+elementwise steps to the kernel that writes their first input.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import count, pairwise
+
+from tflite_tac.graph import Tensor
+from tflite_tac.graph.ops import LAYERS, UNARY, group
+from tflite_tac.hardware.litert.common.terms import GPU_BINARY, bhwc, is_vector
+from tflite_tac.hardware.litert.ml_drift.passes import Simplified
+from tflite_tac.hardware.litert.ml_drift.program import Step, reduced_axes
+from tflite_tac.hardware.node import DelegatedGraph
+
+ELEMENTWISE_STEPS = group(UNARY, GPU_BINARY, "PRELU COPY")
+_REDUCES_SUMS = group("MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD GLOBAL_POOL")
+_MAX_TEXTURES = 16
+# For its weights and its bias.
+_LAYER_TEXTURES = 2
+
+
+def compiled(graph: DelegatedGraph) -> Simplified:
+    """The program after the passes, with the faults of its fusions as well."""
+    program = Simplified(graph)
+    fused: set[Step] = set()
+    for step in program.of_kind(*_PATTERNS):
+        run = None if step in fused else _PATTERNS[step.kind](program, step)
+        for inner in run[:-1] if run else ():
+            program.lose(inner.output, step)
+        fused.update(run or ())
+    linker = _Linker(program)
+    for step in program.steps:
+        linker.add(step, step.kind in ELEMENTWISE_STEPS and step not in fused and bool(step.inputs))
+    return program
+
+
+def _chain(program: Simplified, first: Step | None, *kinds: str) -> list[Step]:
+    """The step, then the only reader of each result, if they are of these kinds; or nothing."""
+    chain = [first] if first else []
+    for kind in kinds if first else ():
+        reader = program.only_reader(chain[-1].output)
+        if reader is None or reader.kind != kind:
+            return []
+        chain.append(reader)
+    return chain
+
+
+def _scalar(program: Simplified, step: Step) -> float | None:
+    """The value of its constant operand, if that has one element."""
+    constant = program.constant(step)
+    values = constant.values() if constant and constant.elements == 1 else None
+    return None if values is None else float(values.flat[0].real)
+
+
+def _reduced_sum(program: Simplified, add: Step) -> list[Step] | None:
+    reader = program.only_reader(add.output)
+    if len(add.inputs) != 2 or len({bhwc(tensor.shape) for tensor in add.inputs}) > 1:
+        return None
+    return [add, reader] if reader and reader.kind in _REDUCES_SUMS else None
+
+
+def _mish(program: Simplified, exp: Step) -> list[Step] | None:
+    """x * TANH(LOG(EXP(x) + 1))"""
+    chain = _chain(program, exp, "ADD", "LOG", "TANH", "MUL")
+    fits = chain and _scalar(program, chain[1]) == 1 and {*exp.inputs} < {*chain[-1].inputs}
+    return chain if fits else None
+
+
+def _of_kind(steps: Iterable[Step], kind: str) -> Step | None:
+    return next((step for step in steps if step.kind == kind), None)
+
+
+def _normalization(program: Simplified, first: Step) -> list[Step] | None:
+    """(x - MEAN(x)) * RSQRT(variance + epsilon) over the last axis, in either of two forms."""
+    users = program.readers(first.inputs[0])[::-1] if first.inputs else []
+    mean = first if first.kind == "MEAN" else _of_kind(users, "MEAN")
+    if mean is None or reduced_axes(mean.op) != {3}:
+        return None
+    found = _by_deviations(program, mean) if mean is first else None
+    return found or _by_moments(program, mean, _of_kind(users, "SQUARE"))
+
+
+def _by_deviations(program: Simplified, mean: Step) -> list[Step] | None:
+    head = _chain(program, mean, "SUB")
+    if not head or head[1].inputs[1:] != [mean.output]:
+        return None
+    source, centred = head[1].inputs[0], head[1].output
+    readers = program.readers(centred)
+    tail = _chain(program, _of_kind(readers, "SQUARE"), "MEAN", "ADD", "RSQRT", "MUL")
+    if len(readers) != 2 or not tail or tail[-1] not in readers:
+        return None
+    if reduced_axes(tail[1].op) != {3} or _scalar(program, tail[2]) is None:
+        return None
+    if program.producers.get(source) is not program.producers.get(mean.inputs[0]):
+        return None
+    if source is not mean.inputs[0]:
+        message = f"the GPU normalizes {mean.inputs[0].name!r} in place of {source.name!r}"
+        program.blame(mean, "merged", message)
+    return head + tail
+
+
+def _by_moments(program: Simplified, mean: Step, square: Step | None) -> list[Step] | None:
+    """The variance is MEAN(x * x) - MEAN(x)^2, and the scale is multiplied by a vector of ones."""
+    readers = program.readers(mean.output)
+    squared_mean = _chain(program, _of_kind(readers, "SQUARE"), "SUB")
+    centred = _chain(program, _of_kind(readers, "SUB"), "MUL")
+    scale = _chain(program, square, "MEAN", "SUB", "ADD", "RSQRT", "MUL", "MUL")
+    if len(readers) != 2 or not (squared_mean and centred and scale):
+        return None
+    if squared_mean[1] is not scale[2] or centred[1] is not scale[-1]:
+        return None
+    ones = program.constant(scale[-2])
+    values = ones.values() if ones and ones.elements > 1 else None
+    if values is None or (values != 1).any() or _scalar(program, scale[3]) is None:
+        return None
+    return [mean, squared_mean[0], centred[0], *scale]
+
+
+_PATTERNS = {"ADD": _reduced_sum, "EXP": _mish, "MEAN": _normalization, "SQUARE": _normalization}
+
+
+@dataclass(eq=False, slots=True)
+class _Kernel:
+    first: Step
+    rank: int
+    """Its place in running order."""
+    outputs: list[Tensor]
+    """Those of its first step that it writes."""
+    texture_users: list[Step]
+
+
+class _Linker:
+    """Follows which kernel each elementwise step is appended to."""
+
+    def __init__(self, program: Simplified) -> None:
+        self.program = program
+        self.order = {step: index for index, step in enumerate(program.steps)}
+        self.kernels: dict[Tensor, _Kernel] = {}
+        """The one that writes each tensor."""
+        self.stems: dict[Tensor, Tensor] = {}
+        """Where a tensor is a function of one earlier tensor, with no other reader on the way."""
+        self._ranks = count()
+
+    def add(self, step: Step, is_elementwise: bool) -> None:
+        if is_elementwise and (kernel := self._host(step)):
+            self.kernels[step.output] = kernel
+        else:
+            for outputs in _in_batches(step.outputs) if step.kind == "SPLIT" else [step.outputs]:
+                textures = _LAYER_TEXTURES if step.kind in LAYERS else 0
+                kernel = _Kernel(step, next(self._ranks), outputs, [step] * textures)
+                self.kernels.update(dict.fromkeys(outputs, kernel))
+        if is_elementwise and _reads_vector(self.program, step):
+            users = self.kernels[step.output].texture_users
+            users.append(step)
+            if len(users) > _MAX_TEXTURES:
+                message = f"the GPU merges so many ops that it needs over {_MAX_TEXTURES} textures"
+                self.program.blame(users[-2], "textures", message)
+                del users[:-1]
+
+    def _host(self, step: Step) -> _Kernel | None:
+        inputs, shape = step.inputs, bhwc(step.output.shape)
+        if step.kind in ("ADD", "MUL") and all(bhwc(t.shape) == shape for t in inputs):
+            inputs = sorted(inputs, key=self._written_at, reverse=True)
+        source, *others = inputs
+        if bhwc(source.shape) != shape:
+            return None
+        forks = {self.stems.get(t) if self._has_readers(t, 1) else None for t in inputs}
+        if others and len(forks) == 1 and (fork := forks.pop()) and self._has_readers(fork, 2):
+            # Two branches of one tensor that meet again first become one function of it.
+            self.stems[step.output] = self.stems.get(fork, fork)
+            return self._ready_kernel(step, fork, [])
+        is_alone = self._has_readers(source, 1)
+        if not others:
+            self.stems[step.output] = self.stems.get(source, source) if is_alone else source
+        return self._ready_kernel(step, source, others) if is_alone else None
+
+    def _ready_kernel(self, step: Step, source: Tensor, others: list[Tensor]) -> _Kernel | None:
+        """The other inputs must be written by then. ML Drift counts the kernel's own outputs."""
+        kernel = self.kernels.get(source)
+        if kernel is None or source in kernel.outputs[1:]:
+            return None
+        if any(self.kernels[t].rank > kernel.rank for t in others if t in self.kernels):
+            return None
+        if kernel.first.kind == "SPLIT" and any(tensor in kernel.outputs for tensor in others):
+            message = f"the GPU runs {step.op.type} on one part before it has written the other"
+            self.program.blame(kernel.first, "split", message)
+        return kernel
+
+    def _has_readers(self, tensor: Tensor, count: int) -> bool:
+        return tensor not in self.program.exported and len(self.program.readers(tensor)) == count
+
+    def _written_at(self, tensor: Tensor) -> int:
+        producer = self.program.producers.get(tensor)
+        return self.order.get(producer, -1) if producer else -1
+
+
+def _in_batches(parts: list[Tensor]) -> list[list[Tensor]]:
+    """A kernel has four outputs at most, so one writes three parts and the rest of the input."""
+    starts = range(0, max(len(parts) - 1, 1), 3)
+    return [parts[first:end] for first, end in pairwise([*starts, len(parts)])]
+
+
+def _reads_vector(program: Simplified, step: Step) -> bool:
+    if step.kind != "PRELU" and (step.kind not in GPU_BINARY or len(step.inputs) != 1):
+        return False
+    constant = program.constant(step)
+    return constant is not None and constant.elements > 1 and is_vector(constant.shape)

@@ -1,0 +1,233 @@
+"""A partition as ML Drift holds it: a graph of steps, which are not quite the model's ops.
+
+A fused activation is a step of its own, many ops get RESHAPEs around them, and a quantized tensor
+is rounded by a step. Which steps are neighbours decides what the accelerator merges, so hazards
+among neighbours are looked for here, and not among the ops.
+"""
+
+from dataclasses import dataclass
+
+from tflite_tac.graph import Activation, Op, Tensor
+from tflite_tac.graph.ops import LAYERS, REDUCTIONS, SLICES, group
+from tflite_tac.hardware.litert.common.terms import (
+    GPU_BINARY,
+    Shape,
+    bhwc,
+    layout_axes,
+    right_aligned,
+)
+from tflite_tac.hardware.node import DelegatedGraph, Node, is_fp16_weight
+
+SPLITS = group("SPLIT SPLIT_V UNPACK")
+_RENAMED = {
+    **dict.fromkeys(SPLITS, "SPLIT"),
+    **dict.fromkeys(SLICES, "SLICE"),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), "RESIZE"),
+    "PACK": "CONCATENATION",
+    "PADV2": "PAD",
+    "ADD_N": "ADD",
+    "DEQUANTIZE": "QUANTIZE",
+    "SELECT_V2": "SELECT",
+}
+_ACTIVATIONS = {each.value: each.name for each in Activation}
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    kind: str
+    """An op type, with one name for those that ML Drift treats alike."""
+    op: Op
+    """The op that it comes from."""
+    position: int
+    inputs: list[Tensor]
+    """Constants are left out, but for those of a CONCATENATION."""
+    outputs: list[Tensor]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+
+class Program:
+    """The steps in running order, and the edits that ML Drift's passes make to them."""
+
+    def __init__(self, graph: DelegatedGraph) -> None:
+        self.graph = graph
+        self.steps: dict[Step, None] = {}
+        self.producers: dict[Tensor, Step] = {}
+        self._readers: dict[Tensor, dict[Step, None]] = {}
+        self.exported: set[Tensor] = set()
+        """What the app or an op on the CPU reads."""
+        self._constants: set[Tensor] = set()
+        for position, op in enumerate(graph.subgraph.ops):
+            if is_fp16_weight(op):
+                self._constants.update(op.outputs)
+            elif position in graph.taken and op.has_operands:
+                self._lower(op, position)
+
+    def node(self, step: Step) -> Node:
+        """The op that the step comes from, with its operands by name."""
+        return Node(step.op, self.graph.subgraph, self.graph.kernels[step.op.key])
+
+    def of_kind(self, *kinds: str) -> list[Step]:
+        return [step for step in self.steps if step.kind in kinds]
+
+    def readers(self, tensor: Tensor) -> list[Step]:
+        return list(self._readers.get(tensor, ()))
+
+    def only_reader(self, tensor: Tensor) -> Step | None:
+        readers = self._readers.get(tensor, ())
+        return next(iter(readers)) if len(readers) == 1 else None
+
+    def previous(self, step: Step) -> Step | None:
+        """The step that writes all its inputs, if no other step reads anything of that one's.
+
+        ML Drift takes two such steps for a chain with one tensor between them. It overlooks that
+        a SPLIT has several outputs, and that the app may read the tensor too.
+        """
+        before = self.producers.get(step.inputs[0]) if step.inputs else None
+        if before is None or before is step:
+            return None
+        if any(self.producers.get(tensor) is not before for tensor in step.inputs):
+            return None
+        readers = (reader for t in before.outputs for reader in self._readers.get(t, ()))
+        return before if all(reader is step for reader in readers) else None
+
+    def drop_into_producer(self, step: Step) -> None:
+        """The producer writes the step's outputs, after its others, in place of its inputs."""
+        before = self.producers[step.inputs[0]]
+        self._remove(step)
+        before.outputs = [t for t in before.outputs if t not in step.inputs] + step.outputs
+        self.producers.update(dict.fromkeys(step.outputs, before))
+
+    def bypass(self, step: Step) -> None:
+        """The readers of the step's output read its input instead."""
+        (source,), output = step.inputs, step.output
+        self._remove(step)
+        for reader in self._readers.pop(output, {}):
+            reader.inputs = [source if tensor is output else tensor for tensor in reader.inputs]
+            self._readers[source][reader] = None
+
+    def _remove(self, step: Step) -> None:
+        self.steps.pop(step, None)
+        for tensor in step.inputs:
+            self._readers[tensor].pop(step, None)
+
+    def _add(self, kind: str, like: Step, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        step = Step(kind, like.op, like.position, inputs, outputs)
+        self.steps[step] = None
+        for tensor in inputs:
+            self._readers.setdefault(tensor, {})[step] = None
+        for tensor in outputs:
+            self.producers[tensor] = step
+
+    def _lower(self, op: Op, position: int) -> None:
+        kind = _RENAMED.get(op.type, op.type)
+        inputs = op.present_inputs
+        if kind != "CONCATENATION":
+            inputs = [t for t in inputs if not t.is_constant and t not in self._constants]
+        step = Step(kind, op, position, inputs, list(op.outputs))
+        later: list[tuple[str, Tensor, Tensor]] = []
+
+        def follow(index: int, kind: str, shape: Shape | None = None) -> None:
+            """Put a step between the op and one of its outputs."""
+            output = step.outputs[index]
+            step.outputs[index] = _temporary(output, shape)
+            later.append((kind, step.outputs[index], output))
+
+        for index, output in enumerate(op.outputs):
+            if _is_rounded(output) and kind != "QUANTIZE" and self.graph.readers(output):
+                follow(index, "QUANTIZE")
+            if self.graph.exports(output):
+                self.exported.add(step.outputs[index])
+        activation = _ACTIVATIONS.get(op.activation) if op.activation else None
+        is_activated_first = op.type in LAYERS
+        if activation and not is_activated_first:
+            follow(0, activation)
+        input_shapes, output_shape = _own_shapes(step)
+        for index, output in enumerate(op.outputs if output_shape else ()):
+            if output_shape != bhwc(output.shape) or op.type not in ("UNPACK", *LAYERS):
+                follow(index, "RESHAPE", output_shape)
+        if activation and is_activated_first:
+            follow(0, activation)
+        for index, shape in enumerate(input_shapes):
+            if shape != bhwc(inputs[index].shape):
+                source, inputs[index] = inputs[index], _temporary(inputs[index], shape)
+                self._add("RESHAPE", step, [source], [inputs[index]])
+        self._add(_own_kind(step), step, self._distinct_inputs(step), step.outputs)
+        for kind, source, output in reversed(later):
+            self._add(kind, step, [source], [output])
+
+    def _distinct_inputs(self, step: Step) -> list[Tensor]:
+        """No step reads a tensor twice. A CONCATENATION reads a copy."""
+        found: dict[Tensor, None] = {}
+        for tensor in step.inputs:
+            if tensor in found and step.kind == "CONCATENATION":
+                source, tensor = tensor, _temporary(tensor)
+                self._add("COPY", step, [source], [tensor])
+            found[tensor] = None
+        inputs = list(found)
+        if step.kind in ("ADD", "MUL") and len(inputs) == 2:
+            left, right = (right_aligned(bhwc(tensor.shape)) for tensor in inputs)
+            if left[3] == right[3] and all(a <= b for a, b in zip(left, right, strict=True)):
+                inputs.reverse()
+        return inputs
+
+
+def channels(tensor: Tensor) -> int:
+    return bhwc(tensor.shape)[3]
+
+
+def reduced_axes(op: Op) -> set[int]:
+    """As positions in BHWC."""
+    source, axes = op.present_inputs[:2]
+    places = layout_axes(min(source.rank, 4))
+    return {places[axis] for axis in axes.ints() or () if -len(places) <= axis < len(places)}
+
+
+def _temporary(like: Tensor, shape: Shape | None = None) -> Tensor:
+    return Tensor(like.name, like.dtype, shape or like.shape, quantization=like.quantization)
+
+
+def _is_rounded(tensor: Tensor) -> bool:
+    return tensor.dtype in ("INT8", "UINT8") and tensor.is_quantized
+
+
+def _own_kind(step: Step) -> str:
+    op, inputs = step.op, step.inputs
+    if (step.kind == "SPLIT" and len(op.outputs) == 1) or (op.type == "PACK" and len(inputs) == 1):
+        return "RESHAPE"
+    if step.kind in ("ADD", "MUL") and len(inputs) == 2 and inputs[0] is inputs[1]:
+        return "MUL" if step.kind == "ADD" else "SQUARE"
+    return step.kind
+
+
+def _own_shapes(step: Step) -> tuple[list[Shape], Shape | None]:
+    """The shapes of the inputs and of the output that the kernel works on, if it has its own."""
+    op, inputs = step.op, step.inputs
+    if not inputs:
+        return [], None
+    source, output = bhwc(inputs[0].shape), op.outputs[0].shape
+    if op.type in GPU_BINARY and len(inputs) == 2 and inputs[0].rank != inputs[1].rank:
+        return [right_aligned(tensor.shape) for tensor in inputs], right_aligned(output)
+    if (op.type in REDUCTIONS and not op.options.get("keep_dims")) or op.type == "ARG_MAX":
+        axes = reduced_axes(op)
+        return [], tuple(1 if axis in axes else size for axis, size in enumerate(source))
+    if op.type == "UNPACK" and len(op.outputs) > 1:
+        return [], _one_along(inputs[0].shape, op.options.get("axis", 0))
+    if op.type == "PACK" and len(inputs) > 1:
+        return [_one_along(output, op.options.get("axis", 0))] * len(inputs), None
+    if op.type == "FULLY_CONNECTED":
+        return [], (*source[:3], (1, *output)[-1])
+    if op.type == "BATCH_MATMUL" and (len(inputs) == 2 or op.present_inputs[1].rank != 2):
+        return [_without_batch(tensor.shape) for tensor in inputs], _without_batch(output)
+    return [], None
+
+
+def _one_along(shape: Shape, axis: int) -> Shape:
+    return bhwc(tuple(1 if at == axis % len(shape) else size for at, size in enumerate(shape)))
+
+
+def _without_batch(shape: Shape) -> Shape:
+    batch, height, width, depth = bhwc(shape)
+    return (1, 1, batch, depth) if len(shape) == 2 else (1, batch * height, width, depth)
