@@ -1,24 +1,27 @@
 """The shapes that a model's tensors take when its inputs have their stored sizes."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from tflite_tac.analysis.constants import FOLDABLE, output_values
 from tflite_tac.analysis.dims import dims
 from tflite_tac.analysis.op_facts import Array, OpFacts, Shape
-from tflite_tac.analysis.shapes import SHAPES, output_shapes
+from tflite_tac.analysis.resizing import unmarked_inputs
+from tflite_tac.analysis.shapes import SHAPES, misfit, output_shapes
 from tflite_tac.analysis.unknown import Malformed, Unknown
 from tflite_tac.graph import Activation, Model, Op, Quantization, Tensor
 from tflite_tac.graph.facts import unknown_parts
 from tflite_tac.graph.ops import group
 from tflite_tac.graph.tensor import NUMPY_TYPES
-from tflite_tac.limits import MAX_SUBGRAPH_NESTING
+from tflite_tac.limits import MAX_SUBGRAPH_NESTING, MAX_UNROLLED_OPS, MAX_UNROLLED_STEPS
 
 Shapes = dict[Tensor, Shape]
+Given = Mapping[Tensor, Shape | None]
+"""Shapes for some inputs. None stands for any."""
 
 # Sizes are computed from short lists. Longer values are not worth following.
 _MAX_FOLLOWED_ELEMENTS = 4096
@@ -42,18 +45,57 @@ def stored_values(tensor: Tensor) -> Array | None:
     return tensor.values()
 
 
-def proven_shapes(model: Model, *, scale: int = 1) -> Shapes:
+class Fact(NamedTuple):
+    """What is known of one tensor."""
+
+    shape: Shape | None = None
+    value: Array | None = None
+
+
+def stored_fact(tensor: Tensor) -> Fact:
+    """For a tensor that is neither given nor computed: a constant, or state."""
+    shape = stored_shape(tensor)
+    return Fact(shape, None if shape is None else stored_values(tensor))
+
+
+def op_facts(op: Op, inputs: Sequence[Fact]) -> OpFacts:
+    return OpFacts(op, [each.shape for each in inputs], [each.value for each in inputs])
+
+
+def output_facts(facts: OpFacts) -> list[Fact]:
+    """For an op that calls no subgraph."""
+    shapes: Shapes = {}
+    values: dict[Tensor, Array | None] = {}
+    with suppress(Unknown):
+        shapes = _own(facts)
+        values = _values(facts, shapes)
+    return [Fact(shapes.get(tensor), values.get(tensor)) for tensor in facts.op.outputs]
+
+
+def proven_shapes(
+    model: Model, *, scale: int = 1, given: Given | None = None, step_loops: bool = False
+) -> Shapes:
     """It leaves out each tensor whose shape may depend on the data, or can't be worked out.
 
-    Each resizable dimension of an input is `scale` times its stored size.
+    Each resizable dimension of an input is `scale` times its stored size, unless it is `given`.
+    With `step_loops`, a loop whose shapes depend on its counter is followed step by step.
     """
-    propagation = _Propagation(model)
-    shapes: Shapes = {}
-    for index, subgraph in enumerate(model.subgraphs):
-        if not propagation.callers[index]:
-            sizes = [_input_shape(tensor, scale) for tensor in subgraph.inputs]
-            shapes |= propagation.through(index, sizes, depth=0)
-    return shapes
+    return _Propagation(model, step_loops).run(scale, given or {})
+
+
+def steady_shapes(model: Model, given: Given | None = None) -> Shapes:
+    """The shapes that hold however an app resizes the inputs, other than those `given`."""
+    entries = (model.subgraphs[index] for index in model.entry_subgraphs)
+    marked = (tensor for each in entries for tensor in each.inputs if tensor.is_resizable)
+    unknown: Given = dict.fromkeys([*marked, *unmarked_inputs(model)])
+    return proven_shapes(model, given={**unknown, **(given or {})}, step_loops=True)
+
+
+def misfits(model: Model, given: Given) -> dict[Op, str]:
+    """The ops that can't run when the inputs have these shapes, each with the reason."""
+    propagation = _Propagation(model, step_loops=True, checks=True)
+    propagation.run(1, given)
+    return propagation.misfits
 
 
 def contradicted(model: Model) -> set[Tensor]:
@@ -63,11 +105,11 @@ def contradicted(model: Model) -> set[Tensor]:
         tensor
         for scale in ((1, 2) if resizable else (1,))
         for tensor, shape in proven_shapes(model, scale=scale).items()
-        if shape != tensor.shape and not _may_take(tensor, shape)
+        if shape != tensor.shape and not may_take(tensor, shape)
     }
 
 
-def _may_take(tensor: Tensor, shape: Shape) -> bool:
+def may_take(tensor: Tensor, shape: Shape) -> bool:
     pairs = zip(dims(tensor), shape, strict=False)
     return tensor.rank == len(shape) and all(size < 0 or size == real for size, real in pairs)
 
@@ -79,53 +121,115 @@ def _input_shape(tensor: Tensor, scale: int) -> Shape | None:
     return tuple(size * scale if declared < 0 else size for size, declared in pairs)
 
 
+_Seen = dict[Tensor, Shape | None]
+"""None for a tensor whose shape is unknown or varies."""
+
+
+def _merge(seen: _Seen, new: _Seen) -> None:
+    for tensor, shape in new.items():
+        seen[tensor] = shape if seen.get(tensor, shape) == shape else None
+
+
 class _Propagation:
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        ops = (op for subgraph in model.subgraphs for op in subgraph.ops)
-        self.callers = Counter(index for op in ops for index in op.called_subgraphs)
-        self.entries = set(model.entry_subgraphs)
+    def __init__(self, model: Model, step_loops: bool, checks: bool = False) -> None:
+        self.model, self.step_loops, self.checks = model, step_loops, checks
+        self.misfits: dict[Op, str] = {}
+        # Loops and shared subgraphs are gone through many times.
+        self.ops_left = 2 * MAX_UNROLLED_OPS + 4 * sum(len(each.ops) for each in model.subgraphs)
+        self.unfollowed: set[int] = set()
 
-    def through(self, index: int, inputs: Sequence[Shape | None], depth: int) -> Shapes:
-        """The shapes in a subgraph and in those that it calls."""
+    def run(self, scale: int, given: Given) -> Shapes:
+        model = self.model
+        seen: _Seen = {}
+        called = set[int]().union(*model.callees).difference(model.entry_subgraphs)
+        for index, subgraph in enumerate(model.subgraphs):
+            if index not in called:
+                inputs = [Fact(given.get(t, _input_shape(t, scale))) for t in subgraph.inputs]
+                self._through(index, inputs, seen, depth=0)
+        for index in model.reachable(self.unfollowed):
+            seen |= dict.fromkeys(model.subgraphs[index].tensors)
+        return {tensor: shape for tensor, shape in seen.items() if shape is not None}
+
+    def _through(self, index: int, inputs: Sequence[Fact], seen: _Seen, depth: int) -> list[Fact]:
+        """A subgraph's results. Its shapes, and those of all that it calls, go into `seen`."""
         subgraph = self.model.subgraphs[index]
-        pairs = zip(subgraph.inputs, inputs, strict=False)
-        shapes = {tensor: shape for tensor, shape in pairs if shape is not None}
-        # What is neither given nor computed is a constant, or state.
-        held = subgraph.readers.keys() - subgraph.producers.keys() - set(subgraph.inputs)
+        self.ops_left -= len(subgraph.ops) + 1
+        if depth and (self.ops_left < 0 or depth > MAX_SUBGRAPH_NESTING):
+            raise Unknown("there is too much to follow")
+        held = subgraph.readers.keys() - subgraph.producers.keys()
         held |= {tensor for tensor in subgraph.outputs if tensor.is_constant}
-        values = {t: stored_values(t) for t in held if stored_shape(t) is not None}
-        shapes |= {tensor: tensor.shape for tensor in values}
+        known: dict[Tensor | None, Fact] = {tensor: stored_fact(tensor) for tensor in held}
+        known |= dict.fromkeys(subgraph.inputs, Fact())
+        known.update(zip(subgraph.inputs, inputs, strict=False))
         for op in subgraph.ops:
-            facts = OpFacts(
-                op,
-                [shapes.get(tensor) if tensor else None for tensor in op.inputs],
-                [values.get(tensor) if tensor else None for tensor in op.inputs],
-            )
-            with suppress(Unknown):
-                found = self._called(facts, depth) if op.called_subgraphs else _own(facts)
-                shapes |= found
-                values |= _values(facts, found)
-        return shapes
+            operands = [known.get(tensor, Fact()) for tensor in op.inputs]
+            known |= dict.fromkeys(op.outputs, Fact())
+            known.update(zip(op.outputs, self._results(op, operands, seen, depth), strict=False))
+        _merge(seen, {tensor: fact.shape for tensor, fact in known.items() if tensor})
+        return [known.get(tensor, Fact()) for tensor in subgraph.outputs]
 
-    def _called(self, facts: OpFacts, depth: int) -> Shapes:
-        """A subgraph takes the shapes of its one caller, if it gives back steady ones."""
-        op, callees = facts.op, facts.op.called_subgraphs
-        if op.type not in ("IF", "WHILE", "STABLEHLO_COMPOSITE") or depth >= MAX_SUBGRAPH_NESTING:
+    def _results(self, op: Op, inputs: list[Fact], seen: _Seen, depth: int) -> list[Fact]:
+        if not op.called_subgraphs:
+            facts = op_facts(op, inputs)
+            if self.checks and (reason := misfit(facts)):
+                self.misfits.setdefault(op, reason)
+            return output_facts(facts)
+        ways = [self._steady_loop, self._stepped_loop] if op.type == "WHILE" else [self._branches]
+        results = None
+        inner: _Seen = {}
+        for way in ways[: 1 + self.step_loops]:
+            with suppress(Unknown):
+                trial: _Seen = {}
+                results, inner = way(op, inputs, trial, depth + 1), trial
+                if all(each.shape is not None for each in results):
+                    break
+        if results is None:
+            self.unfollowed.update(op.called_subgraphs)
+        _merge(seen, inner)
+        return results or []
+
+    def _branches(self, op: Op, inputs: list[Fact], seen: _Seen, depth: int) -> list[Fact]:
+        if op.type not in ("IF", "STABLEHLO_COMPOSITE"):
             raise Unknown("its subgraphs are not followed")
-        if any(self.callers[index] > 1 or index in self.entries for index in callees):
-            raise Unknown("a subgraph has other uses")
-        inputs = facts.shapes[op.type == "IF" :]
-        shapes: Shapes = {}
-        results = [inputs] if op.type == "WHILE" else []
-        for index in callees:
-            shapes |= self.through(index, inputs, depth + 1)
-        for index in callees[op.type == "WHILE" :]:
-            results.append([shapes.get(tensor) for tensor in self.model.subgraphs[index].outputs])
-        if any(list(result) != list(results[0]) for result in results):
-            raise Unknown("its results change shape")
-        pairs = zip(op.outputs, results[0], strict=False)
-        return shapes | {tensor: shape for tensor, shape in pairs if shape is not None}
+        operands = inputs[op.type == "IF" :]
+        found = [self._through(index, operands, seen, depth) for index in op.called_subgraphs]
+        if op.type == "IF" and inputs and (taken := truth(inputs[0])) is not None:
+            return found[not taken]
+        pairs = zip(found[0], found[-1], strict=False)
+        return [Fact(one.shape if one.shape == other.shape else None) for one, other in pairs]
+
+    def _steady_loop(self, op: Op, inputs: list[Fact], seen: _Seen, depth: int) -> list[Fact]:
+        """Assume that each tensor keeps its shape, and drop what the body does not bear out."""
+        condition, body = op.called_subgraphs
+        ends = self.model.subgraphs[body]
+        triples = zip(inputs, ends.inputs, ends.outputs, strict=False)
+        assumed = [fact if given is back else Fact(fact.shape) for fact, given, back in triples]
+        while True:
+            inner: _Seen = {}
+            pairs = zip(assumed, self._through(body, assumed, inner, depth), strict=False)
+            broken = [at for at, (a, b) in enumerate(pairs) if a.shape not in (None, b.shape)]
+            if not broken:
+                break
+            assumed = [Fact() if at in broken else fact for at, fact in enumerate(assumed)]
+        _merge(seen, inner)
+        self._through(condition, assumed, seen, depth)
+        return assumed
+
+    def _stepped_loop(self, op: Op, inputs: list[Fact], seen: _Seen, depth: int) -> list[Fact]:
+        condition, body = op.called_subgraphs
+        for _ in range(MAX_UNROLLED_STEPS + 1):
+            goes_on = truth(next(iter(self._through(condition, inputs, seen, depth)), Fact()))
+            if goes_on is None:
+                break
+            if not goes_on:
+                return inputs
+            inputs = self._through(body, inputs, seen, depth)
+        raise Unknown("its trip count is large or unknown")
+
+
+def truth(condition: Fact) -> bool | None:
+    value = condition.value
+    return bool(value.item()) if value is not None and value.size == 1 else None
 
 
 def _own(facts: OpFacts) -> Shapes:
@@ -171,5 +275,5 @@ def malformation(op: Op) -> str | None:
         return str(reason)
     except Unknown:
         return None
-    fits = all(map(_may_take, op.outputs, found))
+    fits = all(map(may_take, op.outputs, found))
     return None if fits else f"its inputs give the output shapes {found}"

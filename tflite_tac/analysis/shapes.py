@@ -7,7 +7,7 @@ import numpy as np
 
 from tflite_tac.analysis.dims import normal_axis
 from tflite_tac.analysis.op_facts import OpFacts, Shape, indexed_shape, registrar
-from tflite_tac.analysis.unknown import Malformed, Unknown
+from tflite_tac.analysis.unknown import Malformed, Misfit, Unknown
 from tflite_tac.graph import Padding
 from tflite_tac.graph.ops import BROADCASTING, PADS, REDUCTIONS, SLICES, UNARY, group, op_schema
 from tflite_tac.limits import MAX_RANK, MAX_TENSOR_ELEMENTS
@@ -33,6 +33,44 @@ def output_shapes(facts: OpFacts) -> list[Shape]:
     if len(shapes) != len(facts.op.outputs) or not all(map(_is_possible, shapes)):
         raise Malformed("its outputs have no possible shape")
     return shapes
+
+
+def misfit(facts: OpFacts) -> str | None:
+    """Why the op can't run on inputs of these shapes. None if it can, or if that is not known."""
+    op = facts.op
+    pairs = zip(op.inputs, facts.shapes, strict=True)
+    if op.type not in SHAPES or any(tensor and shape is None for tensor, shape in pairs):
+        return None
+    shown = " and ".join(str(list(shape)) for shape in facts.shapes[:3] if shape is not None)
+    try:
+        found = output_shapes(facts)[0]
+        is_slice = op.type in SLICES or 0 in facts.shape()
+        fits = len(set(_matching_sizes(facts))) < 2 and (0 not in found or is_slice)
+    except Misfit:
+        fits = False
+    except (Unknown, LookupError):
+        return None
+    return None if fits else f"its inputs would have the shapes {shown}"
+
+
+def _matching_sizes(facts: OpFacts) -> list[object]:
+    """Sizes that must be equal, though the output's shape does not depend on all of them."""
+    kind, shape = facts.op.type, facts.shape()
+    if kind == "CONCATENATION":
+        return [_spliced(each, facts.axis(len(shape)), 1) for each in facts.all_shapes()]
+    if kind in ("PACK", "ADD_N"):
+        return [*facts.all_shapes()]
+    if kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        channels = shape[3], facts.shape(1)[3]
+        return [0, channels[0] % channels[1] if kind == "CONV_2D" else channels[1] % channels[0]]
+    if kind == "FULLY_CONNECTED" and facts.option("keep_num_dims"):
+        return [shape[-1], facts.shape(1)[1]]
+    if kind == "BATCH_MATMUL":
+        return [shape[-1 - facts.option("adj_x")], facts.shape(1)[-2 + facts.option("adj_y")]]
+    if kind.startswith("UNIDIRECTIONAL"):
+        state = facts.shape(18 if kind.endswith("LSTM") else 4)
+        return [shape[facts.option("time_major")], state[0]] if len(state) == 2 else []
+    return []
 
 
 def _is_possible(shape: Shape) -> bool:
@@ -103,7 +141,7 @@ def _reshape(facts: OpFacts) -> Shape:
     rest = exactly(count, abs(math.prod(wanted))) if -1 in wanted else 1
     shape = tuple(rest if size == -1 else size for size in wanted)
     if math.prod(shape) != count or wanted.count(-1) > 1:
-        raise Unknown(f"shape {list(facts.shape())} does not fit {list(wanted)}")
+        raise Misfit(f"shape {list(facts.shape())} does not fit {list(wanted)}")
     return shape
 
 
@@ -326,5 +364,5 @@ def _fourier(facts: OpFacts) -> Shape:
 
 def exactly(size: int, parts: int) -> int:
     if size % parts:
-        raise Unknown(f"{parts} does not divide {size}")
+        raise Misfit(f"{parts} does not divide {size}")
     return size // parts

@@ -1,12 +1,13 @@
 """The two metadata entries: make them from a plan, and get the plan back from them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tflite_tac.errors import TacError
 from tflite_tac.graph import Model, Op, Subgraph
+from tflite_tac.graph.interface import InterfaceChange
 from tflite_tac.hardware.device import FLOAT16, Device, Support, Verdict, checked_precision
 from tflite_tac.hardware.profile import Profile, load_built_in, profile_from
 from tflite_tac.hardware.target import Target
@@ -22,10 +23,18 @@ StoredPlan = Literal["none", "current", "stale"]
 
 
 def metadata_entries(
-    forecast: Forecast, plan: Plan, options: Mapping[str, Any]
+    forecast: Forecast,
+    plan: Plan,
+    options: Mapping[str, Any],
+    changes: Sequence[InterfaceChange] = (),
 ) -> dict[str, bytes]:
-    """`options` holds the planning options that the provenance records."""
+    """`options` holds the planning options that the provenance records.
+
+    `changes` are all that the interface has had, in this run or earlier ones.
+    """
     provenance = _provenance(forecast.model, forecast.target, plan, options)
+    if changes:
+        provenance = replace(provenance, interface_changes=list(changes))
     return {
         rm.NAME: rm.encode(_runtime_metadata(forecast, plan)),
         PROVENANCE: provenance.encode(),

@@ -1,13 +1,15 @@
 """Put what rewrites did, and what they could do, into a report."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from tflite_tac.planning.options import flag_of
 from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
 from tflite_tac.report.report import Report
 from tflite_tac.rewrites.candidate import Candidate
-from tflite_tac.rewrites.options import RewriteOptions
+from tflite_tac.rewrites.options import ADAPTATIONS, RewriteOptions
+from tflite_tac.rewrites.passes.adapt_io import is_adaptable
 from tflite_tac.rewrites.passes.static_shapes import fixed_placeholders, may_be_resized
 from tflite_tac.rewrites.pipeline import rewrite
 
@@ -22,6 +24,7 @@ def with_rewrites(report: Report, before: Candidate, after: Candidate) -> Report
             )
             for step in steps
         ],
+        interface_changes=[*report.interface_changes, *after.interface_changes],
         rewrite_effect=RewriteEffect(_standing(before), _standing(after)),
     )
 
@@ -52,18 +55,36 @@ def with_advice(report: Report, start: Candidate, used: RewriteOptions) -> Repor
 
 def _further_steps(best: Candidate, used: RewriteOptions) -> Iterator[tuple[str, Candidate]]:
     """Add one flag after another, the mildest first, and keep each that helps."""
-    options = replace(used, rewrite=True, rule=())
-    for name in ("rewrite", "static_shapes", "allow_lossy"):
-        if getattr(used, name) or not any(best.faults):
+    options = replace(used, rewrite=True, rule=(), input_shape=())
+    model = best.forecast.model
+    further: dict[str, Any] = {"rewrite": True, "static_shapes": may_be_resized(model)}
+    further |= {"adapt_io": ADAPTATIONS if is_adaptable(model) else (), "allow_lossy": True}
+    for name, value in further.items():
+        if not value or getattr(used, name) == value or not any(best.faults):
             continue
-        trial = replace(options, **{name: True})  # type: ignore[arg-type]
-        if name == "static_shapes" and not may_be_resized(best.forecast.model):
-            continue
+        trial = replace(options, **{name: value})
         found = rewrite(best, trial)
         if found.beats(best):
             best, options = found, trial
-            flags = [flag_of(key) for key, on in vars(trial).items() if on is True]
-            yield " ".join(flags), best
+            yield _flags(used, found), best
+        elif further["adapt_io"]:
+            # A quantized LSTM with a resizable batch gains nothing until it has all three flags.
+            options = trial
+
+
+def _flags(used: RewriteOptions, found: Candidate) -> str:
+    """Those that were given, and those that have had an effect."""
+    steps = found.steps
+    kinds = {*used.adapt_io, *(change.kind for change in found.interface_changes)}
+    adapted = ",".join(kind for kind in ADAPTATIONS if kind in kinds)
+    flags = {
+        "--rewrite": True,
+        "--allow-lossy": used.allow_lossy or any(step.lossy for step in steps),
+        "--static-shapes": used.static_shapes or any(s.rule == "static-shapes" for s in steps),
+        f"--adapt-io {adapted}": bool(adapted),
+    }
+    given = [f"--input-shape {shlex.quote(text)}" for text in used.input_shape]
+    return " ".join([*(flag for flag, is_on in flags.items() if is_on), *given])
 
 
 def _change(before: Candidate, after: Candidate) -> str:
@@ -75,7 +96,11 @@ def _change(before: Candidate, after: Candidate) -> str:
         parts.append(f"ops on the CPU go from {old.cpu_ops} to {new.cpu_ops}")
     gains = ", ".join(parts) or "more of the model works"
     fixed = fixed_placeholders(after.interface_changes)
-    return f"{gains}, but that fixes {' and '.join(fixed)}" if fixed else gains
+    return (
+        f"{gains}, but that fixes {' and '.join(fixed)}; give a size with --input-shape"
+        if fixed
+        else gains
+    )
 
 
 def _standing(candidate: Candidate) -> Standing:

@@ -82,7 +82,9 @@ def annotate(
     planned = plan_file(file, planning)
     recorded = vars(planning.rewriting) | vars(planning.filters)
     recorded["enforce_plan"] = planning.enforce_plan
-    entries = metadata_entries(planned.forecast, planned.plan, recorded)
+    entries = metadata_entries(
+        planned.forecast, planned.plan, recorded, planned.report.interface_changes
+    )
     report = planned.report
     if any(tensor.external_buffer for tensors in file.tensors for tensor in tensors):
         report = with_warnings(report, "some weights are in other files; keep those beside it")

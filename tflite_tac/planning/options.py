@@ -12,7 +12,7 @@ from tflite_tac.hardware.registry import DEFAULT_PROFILE
 from tflite_tac.hardware.target import DEFAULT_DEVICES, Devices, Target, resolve_target
 from tflite_tac.placement.pins import Filters
 from tflite_tac.placement.plan import STRATEGIES
-from tflite_tac.rewrites.options import RewriteOptions
+from tflite_tac.rewrites.options import ADAPTATIONS, RewriteOptions
 
 T = TypeVar("T")
 Texts = str | Sequence[str]
@@ -88,6 +88,18 @@ class PlanningOptions(TypedDict, total=False):
     static_shapes: Annotated[
         bool | None, _rewrite_switch("Let a rewrite fix resizable dimensions.")
     ]
+    input_shape: Annotated[
+        Texts | Mapping[str, str | Sequence[int]] | None,
+        _repeated("Fix an input at this size.", "NAME=1,224,224,3", rewrites=True),
+    ]
+    adapt_io: Annotated[
+        Texts | None,
+        _repeated(
+            "Let a rewrite change inputs and outputs: int64, rank, state or all.",
+            "KIND",
+            rewrites=True,
+        ),
+    ]
     enforce_plan: Annotated[
         bool | None, _rewrite_switch("Write the model so that a stock runtime follows the plan.")
     ]
@@ -122,7 +134,7 @@ class Planning:
 
     @property
     def changes_graph(self) -> bool:
-        return self.rewriting.rewrite or bool(self.rewriting.rule)
+        return self.rewriting.rewrite or bool(self.rewriting.rule or self.rewriting.input_shape)
 
 
 def given(options: PlanningOptions) -> dict[str, Any]:
@@ -143,9 +155,19 @@ def planning_from(options: PlanningOptions) -> Planning:
     target = resolve_target(
         values.get("profile", DEFAULT_PROFILE), values.get("devices", DEFAULT_DEVICES)
     ).at_precision(checked_precision(values.get("precision", FLOAT16)))
+    values["adapt_io"] = _adaptations(_texts(values, "adapt_io"))
     filters, rewriting = _filled(Filters, values), _filled(RewriteOptions, values)
     warnings, enforces = tuple(_warnings(values, target)), bool(values.get("enforce_plan"))
     return Planning(target, strategy, filters, rewriting, warnings, enforce_plan=enforces)
+
+
+def _adaptations(texts: Sequence[str]) -> list[str]:
+    words = " ".join(texts).lower().replace(",", " ").split()
+    for word in words:
+        if word not in (known := (*ADAPTATIONS, "all")):
+            hint = suggestion(word, known) or f"; choose from {', '.join(known)}"
+            raise UsageError(f"--adapt-io: unknown kind {word!r}{hint}")
+    return [kind for kind in ADAPTATIONS if kind in words or "all" in words]
 
 
 def _filled(kind: type[T], values: dict[str, Any]) -> T:
@@ -159,7 +181,10 @@ def _filled(kind: type[T], values: dict[str, Any]) -> T:
 def _texts(values: dict[str, Any], name: str) -> tuple[str, ...]:
     value = values.get(name, ())
     if isinstance(value, Mapping):
-        return tuple(f"{subject}={device}" for subject, device in value.items())
+        return tuple(
+            f"{key}={','.join(map(str, each)) if isinstance(each, list | tuple) else each}"
+            for key, each in value.items()
+        )
     items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if not all(isinstance(item, str) for item in items):
         raise UsageError(f"{name} takes a string or a list of strings, not {value!r}")
@@ -169,7 +194,7 @@ def _texts(values: dict[str, Any], name: str) -> tuple[str, ...]:
 def _warnings(values: dict[str, Any], target: Target) -> Iterable[str]:
     if not values.get("rewrite") and not values.get("rule"):
         for name, option in PLANNING.items():
-            if option.rewrites and values.get(name) and name != "enforce_plan":
+            if option.rewrites and values.get(name) and name not in ("enforce_plan", "input_shape"):
                 yield f"{flag_of(name)} does nothing without --rewrite or --rule"
     if "devices" not in values:
         for name in sorted(target.profile.devices.keys() - {*target.names, "NNAPI"}):

@@ -17,6 +17,7 @@ from tflite_tac.placement.stored_plan import StoredPlan
 from tflite_tac.report import model as r
 from tflite_tac.report.enforcement import enforcement_of, own_refusals
 from tflite_tac.report.report import Report
+from tflite_tac.serde.provenance import history
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ def build_report(
         risks=[_hazard(placed, target.names) for placed in forecast.risks],
         rewrites=[],
         rewrite_effect=None,
+        interface_changes=history(forecast.model).interface_changes,
         notes=_notes(forecast),
         warnings=list(map(as_text, warnings)),
         subgraphs=[

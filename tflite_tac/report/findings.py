@@ -97,7 +97,7 @@ class Findings:
 def findings(report: ReportData, max_blockers: int) -> list[Findings]:
     """Those lists that are not empty. Every kind of hazard and every rule is in them."""
     lists = [_blockers(report, max_blockers), _hazards(report), _risks(report)]
-    lists += [_doubts(report), _rewrites(report)]
+    lists += [_doubts(report), _rewrites(report), _interface(report)]
     if report.enforcement:
         lines = enforcement_lines(report)
         lists.append(Findings("Enforced plan", [Finding(line, [], []) for line in lines]))
@@ -201,6 +201,11 @@ def _rewrites(report: ReportData) -> Findings:
         return Findings("Rewrites", [Finding("none improves this model", [], [])])
     title = "Rewrites (ops numbered as in the input)"
     return Findings(title, [Finding(headline, [], []) for headline in headlines])
+
+
+def _interface(report: ReportData) -> Findings:
+    lines = [printable(change.message) for change in report.interface_changes]
+    return Findings("Changes that the app must follow", [Finding(line, [], []) for line in lines])
 
 
 def _rewritten(report: ReportData, group: list[RewriteReport]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
+from tflite_tac.graph.interface import InterfaceChange
 from tflite_tac.hardware.device import FLOAT16
 from tflite_tac.placement.stored_plan import StoredPlan
 
@@ -222,6 +223,8 @@ class ReportData:
     """What the app is taken to compute in on the GPU."""
     risks: list[HazardReport] = field(default_factory=list)
     """What goes wrong for values that the file neither shows nor rules out."""
+    interface_changes: list[InterfaceChange] = field(default_factory=list)
+    """What this run and earlier ones have changed about the inputs and outputs, in order."""
 
     @property
     def op_count(self) -> int:

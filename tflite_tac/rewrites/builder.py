@@ -27,6 +27,8 @@ Producer = Callable[[Tensor, bool], Op | None]
 class Builder(GraphBuilder):
     """A GraphBuilder that sets ops' versions, and declines what would pass a limit."""
 
+    max_ops = MAX_OPS_PER_REWRITE
+
     def __init__(self, stem: str, producer: Producer, allow_lossy: bool) -> None:
         super().__init__(stem)
         self.is_lossy = False
@@ -74,8 +76,8 @@ class Builder(GraphBuilder):
 
     def append(self, op: Op) -> Op:
         """Append the op at the lowest version that it needs."""
-        if len(self.ops) >= MAX_OPS_PER_REWRITE:
-            raise Declined(f"it would take more than {MAX_OPS_PER_REWRITE} ops")
+        if len(self.ops) >= self.max_ops:
+            raise Declined(f"it would take more than {self.max_ops} ops")
         return super().append(replace(op, version=lowest_version(op)))
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+ADAPTATIONS = ("int64", "rank", "state")
+
 
 @dataclass(frozen=True)
 class RewriteOptions:
@@ -10,3 +12,6 @@ class RewriteOptions:
     rule: tuple[str, ...] = ()
     skip_rule: tuple[str, ...] = ()
     static_shapes: bool = False
+    input_shape: tuple[str, ...] = ()
+    adapt_io: tuple[str, ...] = ()
+    """Names from ADAPTATIONS."""

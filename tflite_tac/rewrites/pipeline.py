@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tflite_tac.graph import Model
 from tflite_tac.rewrites.candidate import Candidate
@@ -9,8 +10,8 @@ from tflite_tac.rewrites.options import RewriteOptions
 from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
 from tflite_tac.rewrites.passes.result import PassResult
-from tflite_tac.rewrites.passes.static_shapes import with_static_shapes
-from tflite_tac.rewrites.restructure import restructured
+from tflite_tac.rewrites.passes.static_shapes import with_given_shapes, with_static_shapes
+from tflite_tac.rewrites.restructure import Restructuring
 from tflite_tac.rewrites.search import improve
 from tflite_tac.rewrites.selection import Selection, select_rules
 
@@ -35,6 +36,11 @@ def rewrite(start: Candidate, options: RewriteOptions) -> Candidate:
     return best.after(PassResult(best.forecast.model, warnings=list(rules.bugs.values())))
 
 
+def fix_given_shapes(start: Candidate, run: Run) -> Candidate:
+    texts = run.options.input_shape
+    return start.after(with_given_shapes(start.forecast.model, texts)) if texts else start
+
+
 def apply_forced_rules(start: Candidate, run: Run) -> Candidate:
     """Shapes are fixed first if that is allowed, and lets more of the rules fit."""
     forced, unused = _force(start, run.rules)
@@ -52,7 +58,8 @@ def legalize(start: Candidate, run: Run) -> Candidate:
 def restructure(start: Candidate, run: Run) -> Candidate:
     if not run.options.rewrite:
         return start
-    return restructured(start, run.options, run.rules.passes, lambda each: legalize(each, run))
+    static, legal = partial(fix_shapes, run=run), partial(legalize, run=run)
+    return Restructuring(start, run.options, run.rules.passes, static, legal).best()
 
 
 def if_it_pays(stage: Stage) -> Stage:
@@ -92,6 +99,7 @@ def _force(start: Candidate, rules: Selection) -> tuple[Candidate, list[str]]:
 
 
 PIPELINE: tuple[Stage, ...] = (
+    fix_given_shapes,
     apply_forced_rules,
     restructure,
     legalize,

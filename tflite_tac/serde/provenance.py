@@ -6,6 +6,7 @@ from typing import Any
 
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model
+from tflite_tac.graph.interface import InterfaceChange
 
 NAME = "TAC_PROVENANCE"
 FORMAT = 1
@@ -28,6 +29,8 @@ class Provenance:
     hardware: dict[str, Any] | None = None
     inherited_static_shapes: bool = False
     """Whether an earlier run had `static_shapes`, though the last one did not."""
+    interface_changes: list[InterfaceChange] = field(default_factory=list)
+    """Those of all runs, in order."""
 
     @property
     def may_have_fixed_shapes(self) -> bool:
@@ -36,11 +39,16 @@ class Provenance:
     def following(self, earlier: "Provenance") -> "Provenance":
         """With all that earlier runs did to the graph, because a rewrite is never undone."""
         inherits = earlier.may_have_fixed_shapes and not self.may_have_fixed_shapes
-        return replace(self, lossy=self.lossy or earlier.lossy, inherited_static_shapes=inherits)
+        return replace(
+            self,
+            lossy=self.lossy or earlier.lossy,
+            inherited_static_shapes=inherits,
+            interface_changes=[*earlier.interface_changes, *self.interface_changes],
+        )
 
     def encode(self) -> bytes:
         fields = {key: value for key, value in vars(self).items() if value or key in _ALWAYS}
-        return json.dumps(fields, separators=(",", ":")).encode()
+        return json.dumps(fields, separators=(",", ":"), default=vars).encode()
 
 
 _ALWAYS = ("profile", "cost_unit", "slack")

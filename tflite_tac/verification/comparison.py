@@ -22,6 +22,7 @@ from tflite_tac.runtime.session import NO_GPU
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.provenance import history
 from tflite_tac.serde.reader import ModelFile
+from tflite_tac.verification.adapting import adapted, changes_between, described
 from tflite_tac.verification.calls import CallSequence
 from tflite_tac.verification.difference import (
     Difference,
@@ -71,6 +72,8 @@ class Comparison:
     def __post_init__(self) -> None:
         self.entries = entry_points(self.original.model)
         self.is_alone = self.other is self.original
+        self.changes = changes_between(self.original.model, self.other.model)
+        self.notes += described(self.changes)
         self._original_name = "the model" if self.is_alone else "the original"
         self._other_name = "the model" if self.is_alone else "the other model"
         # The mark is inherited, so on both files it need not mean a loss between the two.
@@ -201,8 +204,13 @@ class Comparison:
 
     def _load(self, file: ModelFile, backend: str) -> LoadedModel:
         if backend in (GPU, GPU_FLOAT16):
-            return self.runtime.load_gpu(loadable(file), enforce_f32=backend == GPU)
-        return self.runtime.load_cpu(loadable(file), xnnpack=backend == XNNPACK)
+            loaded = self.runtime.load_gpu(loadable(file), enforce_f32=backend == GPU)
+        else:
+            loaded = self.runtime.load_cpu(loadable(file), xnnpack=backend == XNNPACK)
+        return self._as_original(file, loaded)
+
+    def _as_original(self, file: ModelFile, loaded: LoadedModel) -> LoadedModel:
+        return adapted(loaded, file.model, self.changes if file is self.other else ())
 
     def _compare_counts(self, adapter: str, is_software: bool, loaded: LoadedModel) -> None:
         model = self.other.model
@@ -325,7 +333,9 @@ class Comparison:
 
     def _logits(self, file: ModelFile, logits: Logits) -> Outputs:
         data = model_bytes(returning(file.model, logits))
-        loaded = self.runtime.load_cpu(data, xnnpack=self._judge == XNNPACK)
+        loaded = self._as_original(
+            file, self.runtime.load_cpu(data, xnnpack=self._judge == XNNPACK)
+        )
         return self._by_output(self.sequence, self.sequence.outputs(loaded))
 
 

@@ -16,6 +16,7 @@ from tflite_tac.serde.provenance import history
 from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput
 from tflite_tac.settings import checked_number
+from tflite_tac.verification.adapting import as_announced, at_fixed_sizes
 from tflite_tac.verification.calls import choose_calls
 from tflite_tac.verification.comparison import Comparison, loadable
 from tflite_tac.verification.expected import expected_outputs
@@ -91,12 +92,14 @@ def verify_in(
     precisions = [FLOAT32, FLOAT16] if precision is None else [checked_precision(precision)]
     first = read_model(original)
     check = Comparison(runtime, first, first if other is None else read_model(other), tolerance)
-    before, after = check.original.model, check.other.model
+    after, adapted = check.other.model, check.changes
+    announced = as_announced(check.original.model, after, adapted)
+    before = at_fixed_sizes(check.original.model, adapted)
     ends = {key: entry.inputs for key, entry in entry_points(before).items()}
     given = {} if inputs is None else given_steps(inputs, ends)
     wanted = {} if expected is None else expected_outputs(expected, entry_points(before), given)
     is_static = history(after).may_have_fixed_shapes
-    if changes := list(interface_changes(before, after, may_fix_shapes=is_static)):
+    if changes := list(interface_changes(announced, after, may_fix_shapes=is_static)):
         return Verification(problems=tuple(f"the interface changed: {c}" for c in changes))
     resize = any(t.is_resizable for e in entry_points(after).values() for t in e.inputs.values())
     resize |= bool(unmarked_inputs(after if is_static else before))

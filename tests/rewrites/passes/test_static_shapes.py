@@ -135,11 +135,10 @@ def test_a_steady_loop_takes_its_callers_shapes(runtime):
     assert static.subgraphs[2].outputs[1].shape == (5, 4)
 
 
-def test_a_loop_that_grows_is_left_alone():
-    model = loop(grows=True)
-    static = with_static_shapes(model).model
-    assert static.subgraphs[0].outputs[0].is_resizable
-    assert static.subgraphs[1:] == model.subgraphs[1:]
+def test_a_loop_that_grows_is_followed_to_its_result(runtime):
+    static = assert_true_shapes(runtime, loop(grows=True))
+    assert static.subgraphs[0].outputs[0].shape == (40, 4)
+    assert static.subgraphs[2].outputs[1].is_resizable
 
 
 @corpus.each_model("models")

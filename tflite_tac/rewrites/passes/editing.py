@@ -8,6 +8,7 @@ from tflite_tac.analysis.liveness import live_ops, misordered
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.edit import renumbered
 from tflite_tac.graph.facts import is_pure
+from tflite_tac.limits import MAX_UNROLLED_OPS
 from tflite_tac.rewrites.builder import Builder
 from tflite_tac.rewrites.passes.overwrites import without_overwrites
 from tflite_tac.rewrites.passes.result import PassResult, Site, Step
@@ -25,8 +26,17 @@ def is_editable(subgraph: Subgraph) -> bool:
     )
 
 
-def builder_for(name: str, step: str) -> Builder:
-    return Builder(f"{name[-200:]}/{step}", lambda *_: None, allow_lossy=False)
+class _PassBuilder(Builder):
+    max_ops = MAX_UNROLLED_OPS
+
+
+def builder_for(name: str, step: str, allow_lossy: bool = False) -> Builder:
+    return _PassBuilder(f"{name[-200:]}/{step}", lambda *_: None, allow_lossy)
+
+
+def declined(step: str, op: Op, reason: Exception) -> str:
+    """The warning for an op that a pass leaves alone."""
+    return f"{step} left {op.label} {op.name[-80:]!r} as it is: {reason}"
 
 
 def sited(model: Model, index: int) -> SitedOps:
@@ -67,8 +77,9 @@ def results_of(model: Model, index: int) -> list[Tensor]:
 def _cleaned(model: Model, index: int, ops: SitedOps) -> SitedOps:
     old = model.subgraphs[index]
     # An app may read a tensor that no op does.
-    unread = (op.outputs for op in old.ops if old.readers.keys().isdisjoint(op.outputs))
-    results = [*results_of(model, index), *(tensor for each in unread for tensor in each)]
+    results = results_of(model, index)
+    used = {*old.readers, *results}
+    results += [tensor for op in old.ops if used.isdisjoint(op.outputs) for tensor in op.outputs]
     live = live_ops([op for _, op in ops], results, lambda at: not is_pure(ops[at][1]))
     safe = without_overwrites(old, [(at, ops[at][1]) for at in live])
     return [(ops[at][0], op) for at, op in safe]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tflite_tac.graph import Model, Tensor
+from tflite_tac.graph import Model
+from tflite_tac.graph.interface import InterfaceChange
 
 Site = tuple[int, int]
 """A subgraph, and an op's position in it."""
@@ -18,15 +19,6 @@ class Step:
     """None for a change to the whole subgraph."""
     rule: str
     lossy: bool = False
-
-
-@dataclass(frozen=True)
-class InterfaceChange:
-    """An input or output that the app sees differently afterwards."""
-
-    kind: str
-    before: Tensor
-    after: Tensor
 
 
 @dataclass(frozen=True)

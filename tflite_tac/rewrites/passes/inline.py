@@ -1,0 +1,226 @@
+"""Replace loops, branches and composites by the ops that they would run.
+
+The copies are worked out as they are made: what follows from constants alone is folded, and so a
+loop's counter, its condition and the shapes that depend on them are known at each step.
+"""
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+from tflite_tac.analysis.dims import dims
+from tflite_tac.analysis.propagation import (
+    Fact,
+    Shapes,
+    may_take,
+    op_facts,
+    output_facts,
+    steady_shapes,
+    stored_fact,
+    truth,
+)
+from tflite_tac.analysis.unknown import Unknown
+from tflite_tac.graph import Model, Op, Subgraph, Tensor
+from tflite_tac.graph.edit import with_tensors
+from tflite_tac.graph.facts import dequantizes_constant, has_side_effects, is_pure
+from tflite_tac.limits import MAX_UNROLLED_OPS, MAX_UNROLLED_STEPS
+from tflite_tac.rewrites.builder import Builder, Declined
+from tflite_tac.rewrites.emit.lists import Lists
+from tflite_tac.rewrites.passes.editing import (
+    SitedOps,
+    builder_for,
+    declined,
+    edited,
+    is_editable,
+    results_of,
+)
+from tflite_tac.rewrites.passes.result import PassResult, Step
+
+STEPS = {
+    "WHILE": "unroll-loops",
+    "IF": "inline-branches",
+    "STABLEHLO_COMPOSITE": "inline-composites",
+}
+
+
+def with_calls_inlined(
+    model: Model, allowed: Container[str], refused: Container[Op], pinned: set[int]
+) -> PassResult:
+    """`allowed` holds names from STEPS. A composite is inlined only if it is `refused`, and no
+    subgraph that is `pinned` is.
+    """
+    wanted = {
+        op
+        for subgraph in model.subgraphs
+        for op in subgraph.ops
+        if STEPS.get(op.type, "") in allowed
+        and (op.type in ("IF", "WHILE") or op in refused)
+        and op.called_subgraphs
+        and pinned.isdisjoint(model.reachable(op.called_subgraphs))
+    }
+    if not wanted:
+        return PassResult(model)
+    inliner = _Inliner(model, wanted)
+    new: dict[int, SitedOps] = {}
+    waiting = list(model.entry_subgraphs)
+    for index in waiting:
+        subgraph = model.subgraphs[index]
+        ops = subgraph.ops
+        if is_editable(subgraph) and not wanted.isdisjoint(ops) and (found := inliner.run(index)):
+            new[index], ops = found, tuple(op for _, op in found)
+        waiting += sorted({each for op in ops for each in op.called_subgraphs} - set(waiting))
+    return replace(edited(model, new, inliner.steps), warnings=inliner.warnings)
+
+
+class _Inliner:
+    def __init__(self, model: Model, wanted: set[Op]) -> None:
+        self.model, self.wanted = model, wanted
+        self.shapes: Shapes = steady_shapes(model)
+        self.facts: dict[Tensor, Fact] = {}
+        self.steps: list[Step] = []
+        self.warnings: list[str] = []
+        self.added = 0
+        # What is folded or given up takes time too.
+        self.looks_left = 4 * MAX_UNROLLED_OPS
+
+    def run(self, index: int) -> SitedOps | None:
+        subgraph, results = self.model.subgraphs[index], set(results_of(self.model, index))
+        self.facts |= {tensor: Fact(self.shapes.get(tensor)) for tensor in subgraph.inputs}
+        ops: SitedOps = []
+        aliases: dict[Tensor, Tensor] = {}
+        done = len(self.steps)
+        for position, old in enumerate(subgraph.ops):
+            new = [op := with_tensors(old, aliases)]
+            self.facts |= {tensor: Fact(self.shapes.get(tensor)) for tensor in op.outputs}
+            if old in self.wanted:
+                try:
+                    new = self._inlined(op, subgraph.readers, results, aliases)
+                    self.steps.append(Step(index, position, STEPS[op.type]))
+                except (Declined, Unknown) as reason:
+                    self.warnings.append(declined(STEPS[op.type], op, reason))
+            elif not op.called_subgraphs:
+                self.facts.update(zip(op.outputs, self._infer(op), strict=True))
+            ops += [((index, position), each) for each in new]
+        return ops if len(self.steps) > done else None
+
+    def _inlined(
+        self,
+        op: Op,
+        read: Container[Tensor],
+        results: Container[Tensor],
+        aliases: dict[Tensor, Tensor],
+    ) -> list[Op]:
+        self.build: Builder = builder_for(op.name, STEPS[op.type])
+        self.lists = Lists(self.build, self._fact)
+        self.copies: dict[object, list[Tensor]] = {}
+        found = self._call(op, op.present_inputs, in_loop=False)
+        renames: dict[Tensor, Tensor] = {}
+        new_aliases = {}
+        for old, value in zip(op.outputs, _alike(op.outputs, found), strict=True):
+            if old in results:
+                value = self.lists.tensor(value)
+                if value in renames or not any(value in each.outputs for each in self.build.ops):
+                    value = self.build.copy(value, dims(value))
+                renames[value] = old
+            elif old in read:
+                new_aliases[old] = self.lists.tensor(value)
+        aliases |= {old: renames.get(new, new) for old, new in new_aliases.items()}
+        self.added += len(self.build.ops) * (op.type == "WHILE")
+        return [with_tensors(each, renames) for each in self.build.ops]
+
+    def _call(self, op: Op, inputs: list[Tensor], in_loop: bool) -> list[Tensor]:
+        callees = [self.model.subgraphs[index] for index in op.called_subgraphs]
+        if op.type == "STABLEHLO_COMPOSITE":
+            return self._body(callees[0], inputs, in_loop)
+        if op.type == "IF":
+            taken = truth(self._fact(inputs[0])) if inputs else None
+            if taken is None:
+                raise Declined("a branch depends on the data")
+            return self._body(callees[not taken], inputs[1:], in_loop)
+        condition, body = callees
+        for _ in range(MAX_UNROLLED_STEPS + 1):
+            answers = self._body(condition, inputs, in_loop=True)
+            goes_on = truth(self._fact(answers[0])) if answers else None
+            if goes_on is None:
+                raise Declined("its trip count depends on the data, or on a resizable size")
+            if not goes_on:
+                return inputs
+            inputs = self._body(body, inputs, in_loop=True)
+        raise Declined(f"it takes more than the limit of {MAX_UNROLLED_STEPS} steps")
+
+    def _body(self, subgraph: Subgraph, inputs: list[Tensor], in_loop: bool) -> list[Tensor]:
+        self.looks_left -= (len(subgraph.ops) + 1) * in_loop
+        if in_loop and (self.looks_left < 0 or self.added + len(self.build.ops) > MAX_UNROLLED_OPS):
+            raise Declined(
+                f"the model's loops take more than the limit of {MAX_UNROLLED_OPS:,} ops"
+            )
+        if not is_editable(subgraph):
+            raise Declined("its body can't be copied")
+        now = dict(zip(subgraph.inputs, _alike(subgraph.inputs, inputs), strict=True))
+        for op in subgraph.ops:
+            operands = tuple(tensor and now.get(tensor, tensor) for tensor in op.inputs)
+            if op in self.wanted:
+                found = _alike(op.outputs, self._call(op, list(filter(None, operands)), in_loop))
+            elif (op, operands) in self.copies and is_pure(op):
+                found = self.copies[op, operands]
+            else:
+                found = self.copies[op, operands] = self._copy(op, operands, in_loop)
+            now.update(zip(op.outputs, found, strict=True))
+        return [now.get(tensor, tensor) for tensor in subgraph.outputs]
+
+    def _copy(self, old: Op, operands: tuple[Tensor | None, ...], in_loop: bool) -> list[Tensor]:
+        has_state = not (is_pure(old) or has_side_effects(old) or old.called_subgraphs)
+        if has_state or any(tensor.is_variable for tensor in old.tensors):
+            raise Declined(f"{old.label} in its body may have a state of its own")
+        op = replace(old, inputs=operands)
+        facts = self._infer(op)
+        if is_pure(op) and all(each.value is not None and each.value.size for each in facts):
+            return [
+                self.build.constant(each.value, tensor.dtype, tensor.quantization)  # type: ignore[arg-type]
+                for each, tensor in zip(facts, op.outputs, strict=True)
+            ]
+        if any(each.shape is None for each in facts):
+            _require_declared_shapes(old, op)
+        outputs = [_with_shape(t, each.shape) for t, each in zip(op.outputs, facts, strict=True)]
+        self.facts.update(zip(outputs, facts, strict=True))
+        op = replace(op, outputs=tuple(outputs))
+        if in_loop and (found := self.lists.follow(op)):
+            return [found]
+        if op.type == "CAST" and _is_alike(op.present_inputs[0], outputs[0]):
+            return op.present_inputs
+        if in_loop and not dequantizes_constant(op) and any(0 in t.shape for t in outputs):
+            raise Declined("a tensor in its body is empty")
+        inputs = tuple(tensor and self.lists.tensor(tensor) for tensor in operands)
+        intermediates = tuple(replace(tensor, origin=None) for tensor in op.intermediates)
+        self.build.ops.append(replace(op, inputs=inputs, intermediates=intermediates))
+        return outputs
+
+    def _infer(self, op: Op) -> list[Fact]:
+        if op.called_subgraphs:
+            return [Fact(self.shapes.get(tensor)) for tensor in op.outputs]
+        return output_facts(op_facts(op, [self._fact(t) if t else Fact() for t in op.inputs]))
+
+    def _fact(self, tensor: Tensor) -> Fact:
+        return self.facts[tensor] if tensor in self.facts else stored_fact(tensor)
+
+
+def _with_shape(tensor: Tensor, shape: tuple[int, ...] | None) -> Tensor:
+    if shape is None:
+        return replace(tensor, origin=None)
+    return replace(tensor, shape=shape, shape_signature=(), has_rank=True, origin=None)
+
+
+def _require_declared_shapes(old: Op, new: Op) -> None:
+    """A copy may keep its outputs' stored shapes only if its inputs have theirs."""
+    for was, now in zip(old.present_inputs, new.present_inputs, strict=True):
+        if not may_take(was, dims(now)):
+            raise Declined(f"the shapes of {old.label} in its body are not known")
+
+
+def _is_alike(one: Tensor, other: Tensor) -> bool:
+    return (one.dtype, one.quantization) == (other.dtype, other.quantization)
+
+
+def _alike(wanted: Sequence[Tensor], found: list[Tensor]) -> list[Tensor]:
+    if len(wanted) != len(found) or not all(map(_is_alike, wanted, found)):
+        raise Declined("its operands and its body's differ in number, type or scale")
+    return found
