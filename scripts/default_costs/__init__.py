@@ -1,1 +1,1 @@
-"""Fit profile `litert` to published Pixel 3 latencies: python -m scripts.default_costs"""
+"""Fit the built-in profiles to published latencies: python -m scripts.default_costs"""

@@ -1,16 +1,27 @@
-"""Write the fitted constants into litert.toml, and their errors into docs/costs.md."""
+"""Write the fitted constants into the profiles, and their errors into docs/costs.md."""
 
 import re
 from typing import Any
 
-from scripts.default_costs import fitting
+from scripts.default_costs import fitting, phones
 from scripts.default_costs.fitting import DEVICES, HERE, Row
 from tflite_tac.hardware.profile import load_profile
 
 PROFILE = HERE.parents[1] / "tflite_tac/hardware/profiles/litert.toml"
 PAGE = HERE.parents[1] / "docs/costs.md"
 
-_GENERATED = re.compile(r"(?<=<!-- begin scripts.default_costs -->\n).*(?=<!-- end -->)", re.DOTALL)
+_PHONE_PROFILE = """\
+# `python -m scripts.default_costs` writes this file. docs/costs.md gives the units and the errors.
+format = 1
+extends = "litert"
+description = "The same as litert, with the costs of a {name}"
+reference = "{name}"
+
+# NNAPI was not timed on this phone, and keeps the costs that it has in litert.
+[calibration]
+CPU = {{ hardware = "{name}" }}
+GPU = {{ hardware = "{name}" }}
+"""
 
 
 def updated_profile(rows: list[Row]) -> str:
@@ -42,7 +53,49 @@ def updated_page(rows: list[Row]) -> str:
     for device in DEVICES:
         names = fitting.telling_constants(rows, profile, device)
         lines.append(f"| {device} | {', '.join(f'`{name}`' for name in names)} |")
-    return _GENERATED.sub(lambda _: "\n".join(lines) + "\n", PAGE.read_text("utf-8"))
+    page = _with_block(PAGE.read_text("utf-8"), "litert", lines)
+    return _with_block(page, "phones", _phone_tables())
+
+
+def phone_profile(phone: str) -> str:
+    lines = [_PHONE_PROFILE.format(name=phones.PHONES[phone]).rstrip()]
+    for device, settings in phones.fitted_hardware(phone, phones.read_rows(phone)).items():
+        rates = settings.pop("rates")
+        for title, table in ((device, settings), (f"{device}.rates", rates)):
+            if table:
+                lines += ["", f"[hardware.{title}]"]
+                lines += [f"{key} = {_value(value)}" for key, value in table.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _phone_tables() -> list[str]:
+    found = {p: phones.left_out_estimates(p, phones.read_rows(p)) for p in phones.PHONES}
+    lines = ["| Profile | Median error | CPU rows | GPU rows | Faster device named |"]
+    lines.append("|---|--:|--:|--:|--:|")
+    for phone, estimates in found.items():
+        sides = [{r: ms for r, ms in estimates.items() if r.device == d} for d in ("CPU", "GPU")]
+        errors = [f"{fitting.median_error(each):.0%}" for each in (estimates, *sides)]
+        right = fitting.faster_named(estimates).values()
+        lines.append(f"| `{phone}` | {' | '.join(errors)} | {sum(right)} of {len(right)} |")
+    for phone, estimates in found.items():
+        lines += ["", f"**{phones.PHONES[phone]}**\n", *_table(estimates)[:-1]]
+    lines += ["", "| Network | Ops, published / rebuilt | Of those on the GPU | Megabytes |"]
+    lines.append("|---|--:|--:|--:|")
+    for row in next(iter(found.values())):
+        if row.device == "GPU" and row.precision == "float":
+            ops, on_gpu, megabytes = phones.rebuilt_size(row)
+            cells = [f"{row.ops} / {ops}", f"{row.ops_delegated} / {on_gpu}"]
+            lines.append(
+                f"| {row.model} | {' | '.join(cells)} | {row.file_mb:.1f} / {megabytes:.1f} |"
+            )
+    return lines
+
+
+def _with_block(page: str, name: str, lines: list[str]) -> str:
+    block = re.compile(
+        rf"(?<=<!-- begin scripts.default_costs {name} -->\n).*?(?=<!-- end -->)", re.S
+    )
+    return block.sub(lambda _: "\n".join(lines) + "\n", page, count=1)
 
 
 def _value(value: float | dict[str, float]) -> str:
@@ -56,16 +109,20 @@ def _table(estimates_ms: dict[Row, float]) -> list[str]:
         (
             row.name,
             row.device,
-        ): f"{row.milliseconds:g} / {ms:.3g} ({ms / row.milliseconds - 1:+.0%})"
+        ): f"{row.milliseconds:g} / {float(f'{ms:.3g}'):g} ({ms / row.milliseconds - 1:+.0%})"
         for row, ms in estimates_ms.items()
     }
-    lines = [f"| Network, input size, precision | {' | '.join(DEVICES)} |", "|---|--:|--:|--:|"]
+    devices = [device for device in DEVICES if any(device == each for _, each in cells)]
+    lines = [f"| Network, input size, precision | {' | '.join(devices)} |"]
+    lines.append("|---|" + "--:|" * len(devices))
     for name in dict.fromkeys(row.name for row in estimates_ms):
-        lines.append(f"| {name} | {' | '.join(cells.get((name, d), '') for d in DEVICES)} |")
+        lines.append(f"| {name} | {' | '.join(cells.get((name, d), '') for d in devices)} |")
     return [*lines, ""]
 
 
 if __name__ == "__main__":
     published = fitting.read_rows()
     PROFILE.write_text(updated_profile(published), "utf-8", newline="\n")
+    for each in phones.PHONES:
+        PROFILE.with_stem(each).write_text(phone_profile(each), "utf-8", newline="\n")
     PAGE.write_text(updated_page(published), "utf-8", newline="\n")

@@ -14,7 +14,7 @@ Stage = tuple[int, int, int, int, int]
 """Expansion, channels, blocks, first stride and window."""
 
 _CLASSES = 1001
-_V2_STAGES: list[Stage] = [
+V2_STAGES: list[Stage] = [
     *((1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 32, 3, 2, 3), (6, 64, 4, 2, 3)),
     *((6, 96, 3, 1, 3), (6, 160, 3, 2, 3), (6, 320, 1, 1, 3)),
 ]
@@ -106,7 +106,7 @@ def _deeplab(net: Sketch, x: Tensor) -> Tensor:
     """On MobileNet v2 at half width, which gives the file's 2.7 MB. Output stride 8 is assumed."""
     stages = [
         (expansion, -(-channels // 16) * 8, blocks, stride if at < 3 else 1, window)
-        for at, (expansion, channels, blocks, stride, window) in enumerate(_V2_STAGES)
+        for at, (expansion, channels, blocks, stride, window) in enumerate(V2_STAGES)
     ]
     y = _inverted(net, net.conv(x, 16, 3, 2), stages)
     y = net.concat(net.resize(net.conv(net.squeeze(y), 256), y.shape[1]), net.conv(y, 256))
@@ -142,6 +142,10 @@ def _reduce_35(net: Sketch, x: Tensor, widths: tuple[int, int, int]) -> Tensor:
 
 
 def _inception_v3(net: Sketch, x: Tensor) -> Tensor:
+    return net.classify(inception_v3_maps(net, x))
+
+
+def inception_v3_maps(net: Sketch, x: Tensor) -> Tensor:
     x = _v3_stem(net, x)
     for pooled in (32, 64, 64):
         x = _mixed_35(net, x, 64, [(48, 1), (64, 5)], pooled)
@@ -156,7 +160,7 @@ def _inception_v3(net: Sketch, x: Tensor) -> Tensor:
         short = net.concat(*net.forked(net.conv(x, 384), 384))
         long = net.concat(*net.forked(net.chain(x, (448, 1), (384, 3)), 384))
         x = net.concat(net.conv(x, 320), short, long, net.pooled(x, 192))
-    return net.classify(x)
+    return x
 
 
 def _inception_v4(net: Sketch, x: Tensor) -> Tensor:
@@ -225,7 +229,7 @@ def _mobilebert(net: Sketch, x: Tensor) -> Tensor:
 
 _NETWORKS: dict[str, Callable[[Sketch, Tensor], Tensor | list[Tensor]]] = {
     **{f"MobileNet v1 {width}": partial(_mobilenet_v1, width=width) for width in (0.25, 0.5, 1.0)},
-    "MobileNet v2 1.0": partial(_inverted_classifier, stages=_V2_STAGES),
+    "MobileNet v2 1.0": partial(_inverted_classifier, stages=V2_STAGES),
     "MnasNet 1.0": partial(_inverted_classifier, stages=_MNAS_STAGES),
     "SqueezeNet": _squeezenet,
     "Inception v3": _inception_v3,

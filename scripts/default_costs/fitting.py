@@ -2,7 +2,7 @@
 
 import csv
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -121,13 +121,19 @@ def _free(profile: Profile, device: str) -> dict[Rate, float]:
 def _fitted_samples(rows: list[Row], profile: Profile, device: str) -> list[Sample]:
     samples = [row.sample(profile) for row in rows if row.device == device and not row.held_out]
     assert not any(sample.known_us for sample in samples), f"{device} left ops on the CPU"
-    constants, free = constants_of(profile, device), _free(profile, device)
-    transfers = constants | dict.fromkeys(free, 0.0)
+    return holding_fixed(samples, constants_of(profile, device), _free(profile, device))
+
+
+def holding_fixed(
+    samples: list[Sample], constants: dict[Rate, float], free: Collection[Rate]
+) -> list[Sample]:
+    """The same equations, with every constant but the `free` ones among the known part."""
+    fixed = constants | dict.fromkeys(free, 0.0)
     return [
         replace(
             sample,
             amounts={key: amount for key, amount in sample.amounts.items() if key in free},
-            known_us=sample.estimate_us(transfers),
+            known_us=sample.estimate_us(fixed),
         )
         for sample in samples
     ]

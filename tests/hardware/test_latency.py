@@ -3,6 +3,7 @@
 import pytest
 
 import tflite_tac
+from tests.fixtures.models import chain
 from tflite_tac.calibration.network import Network
 from tflite_tac.calibration.suite import suite
 from tflite_tac.hardware.profile import load_profile
@@ -79,3 +80,24 @@ def test_bad_rates_are_named(profile, text, message):
 def test_the_gpu_only_pays_for_enough_work(name, case, gpu_wins):
     report = tflite_tac.inspect(model_bytes(suite()[case].model()), profile=name)
     assert (report.forecast.cost < report.cpu_only.cost) == gpu_wins
+
+
+def test_the_optional_rows_add_to_a_gpus_cost(profile):
+    stock = load_profile("litert").devices["GPU"]
+    rates = "depth = { conv = 1000, matmul = 0 }\nrequantize = { int8 = 1e6, hybrid = 0 }"
+    gpu = profile(f"[hardware.GPU.rates]\n{rates}").devices["GPU"]
+    depth, written = 3 * 3 * 8, 10 * 10 * 16
+    assert gpu.cost(conv()) == pytest.approx(stock.cost(conv()) + depth)
+    assert gpu.cost(conv("int8")) == pytest.approx(stock.cost(conv()) + depth + written)
+
+
+@pytest.mark.parametrize(("pattern", "paid"), [("gg", 10), ("ggc", 510), ("c", 0)])
+def test_a_handover_is_paid_once_if_both_devices_run(pattern, paid, tmp_path):
+    (tmp_path / "mine.toml").write_text("[hardware.GPU]\nstartup = 10\nhandover = 500")
+    report = tflite_tac.inspect(model_bytes(chain(pattern)), profile=tmp_path / "mine.toml")
+    assert report.forecast.startup_cost == paid
+
+
+def test_nnapi_takes_the_ops_of_its_later_versions():
+    later = {"COS", "UNPACK", "BATCH_MATMUL", "MIRROR_PAD", "REVERSE_V2"}
+    assert later <= load_profile("litert").devices["NNAPI"].supported_ops

@@ -17,6 +17,7 @@ from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.placement.problem import price
 
 STARTUP: Rate = ("startup", "")
+HANDOVER: Rate = ("handover", "")
 TRANSFERS = ("upload", "download")
 
 
@@ -31,6 +32,8 @@ def constants_of(profile: Profile, name: str) -> dict[Rate, float]:
     constants = dict(device.cost.rates)
     if name != CPU:
         constants[STARTUP] = device.startup
+        if device.handover:
+            constants[HANDOVER] = device.handover
         for key in TRANSFERS:
             transfer = cast(Transfer, getattr(device, key))
             constants |= {(key, "fixed"): transfer.fixed, (key, "per_byte"): transfer.per_byte}
@@ -78,6 +81,7 @@ def _with_vector_costs(device: Device, keys: list[Rate]) -> Device:
         upload=transfer("upload"),
         download=transfer("download"),
         startup=vector((STARTUP, 1)),
+        handover=vector((HANDOVER, 1)),
     )
 
 
@@ -87,4 +91,6 @@ def _with_known_costs(cpu: Device, unknowns: int) -> Device:
     def cost(op: Op) -> Any:
         return known * cpu.cost(op)
 
-    return replace(cpu, cost=cost, upload=Transfer(), download=Transfer(), startup=0.0)
+    return replace(
+        cpu, cost=cost, upload=Transfer(), download=Transfer(), startup=0.0, handover=0.0
+    )

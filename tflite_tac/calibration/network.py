@@ -49,9 +49,11 @@ class Network(GraphBuilder):
         shape, options = _slide(x, window, stride, valid)
         return self._activated("CONV_2D", [x, *weights], (*shape, channels), **options)
 
-    def depthwise(self, x: Tensor, window: int = 3, stride: int = 1, dilation: int = 1) -> Tensor:
+    def depthwise(
+        self, x: Tensor, window: int = 3, stride: int = 1, dilation: int = 1, *, valid: bool = False
+    ) -> Tensor:
         weights = self.weights(x, (1, window, window, x.shape[3]), 3)
-        shape, options = _slide(x, (window, window), stride, valid=False)
+        shape, options = _slide(x, (window, window), stride, valid)
         options |= {"depth_multiplier": 1}
         options |= {"dilation_h_factor": dilation, "dilation_w_factor": dilation}
         return self._activated("DEPTHWISE_CONV_2D", [x, *weights], (*shape, x.shape[3]), **options)

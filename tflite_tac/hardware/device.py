@@ -112,6 +112,8 @@ class Device:
     refused_ops: frozenset[str] = frozenset()
     supported_ops: frozenset[str] | None = None
     """Op types, or CUSTOM:<code>, upper-cased; None for no such list."""
+    handover: float = 0.0
+    """Added to `startup` in a subgraph that the device can't take whole."""
     is_users: bool = False
     """Users' own code may go by an op's name, and is asked the cost only of ops that it accepts."""
     without_xnnpack: float = WITHOUT_XNNPACK

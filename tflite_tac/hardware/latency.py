@@ -6,7 +6,7 @@ The sum is linear in the rates, which is what lets `calibrate` fit them to whole
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tflite_tac.analysis.work import OP_CLASSES, WEIGHTED_CLASSES, work
+from tflite_tac.analysis.work import OP_CLASSES, WEIGHTED_CLASSES, Work, work
 from tflite_tac.graph import Op
 from tflite_tac.settings import Section
 
@@ -24,6 +24,9 @@ COLUMNS: dict[str, tuple[str, ...]] = {
 }
 """A column that a profile leaves out takes the value of the row's first."""
 
+OPTIONAL_COLUMNS = {"depth": ("conv", "matmul"), "requantize": ("int8", "hybrid")}
+"""Further rows, for a device that computes in float. Without one, that work costs nothing."""
+
 # A GPU appends these to the kernel before them.
 _FUSABLE = ("elementwise", "nonlinear", "logic", "transcendental", "convert")
 _OVERHEAD: dict[str, Rate] = {
@@ -32,7 +35,7 @@ _OVERHEAD: dict[str, Rate] = {
     **dict.fromkeys(("recurrent", "generic"), ("overhead", "generic")),
 }
 _VALUE_BYTES = {"float": 4, "hybrid": 4, "int16": 2, "int8": 1, "uint8": 1}
-_MEGA = 1e-6
+_KILO, _MEGA = 1e-3, 1e-6
 _CPU_LANES, _GPU_LANES = 8, 4
 
 
@@ -51,6 +54,18 @@ class LatencyCosts:
     def terms(self, op: Op) -> list[tuple[Rate, float]]:
         """What each rate is multiplied by: ops, millions of FLOPs or values, and megabytes."""
         found = work(op)
+        terms = self._arithmetic(found)
+        if self.in_float and op.outputs:
+            written = op.outputs[0].elements
+            # One thread adds up each output value, so a small map leaves most of a GPU waiting.
+            extras = {("depth", found.op_class): found.amount / 2 / max(written, 1) * _KILO}
+            if found.precision != "float":
+                column = "hybrid" if found.precision == "hybrid" else "int8"
+                extras["requantize", column] = written * _MEGA
+            terms += [term for term in extras.items() if term[0] in self.rates]
+        return terms
+
+    def _arithmetic(self, found: Work) -> list[tuple[Rate, float]]:
         op_class, amount = found.op_class, found.amount * _MEGA
         precision = "float" if self.in_float else found.precision
         overhead = (_OVERHEAD[op_class], 1.0)
@@ -72,11 +87,15 @@ class LatencyCosts:
 
 
 def read_latency_costs(table: Section, advantage: float, *, in_float: bool) -> LatencyCosts:
-    table.allow_only(COLUMNS)
+    rows = COLUMNS
+    if in_float:
+        rows = {name: COLUMNS[name] if name == "overhead" else ("float",) for name in COLUMNS}
+        rows |= OPTIONAL_COLUMNS
+    table.allow_only(rows)
     rates = {}
-    for name, columns in COLUMNS.items():
-        if in_float and name != "overhead":
-            columns = ("float",)
+    for name, columns in rows.items():
+        if name in OPTIONAL_COLUMNS and name not in table:
+            continue
         # One number stands for the whole row.
         if name in table and not isinstance(table.get(name), dict):
             values = [table.number(name)] * len(columns)

@@ -22,7 +22,8 @@ _INHERITED_KEYS = (
 )
 _DEVICE_KEYS = (
     *("support", "refused_ops", "supported_ops", "costs", "rates", "advantage"),
-    *("upload", "download", "startup", "max_partitions", "rewrites", "without_xnnpack"),
+    *("upload", "download", "startup", "handover"),
+    *("max_partitions", "rewrites", "without_xnnpack"),
 )
 
 
@@ -154,6 +155,7 @@ def _read_device(name: str, top: Section) -> Device:
         upload=transfer("upload"),
         download=transfer("download"),
         startup=section.number("startup"),
+        handover=section.number("handover"),
         max_partitions=section.count("max_partitions") or None,
         rewrites=section.texts("rewrites") if "rewrites" in section else None,
         refused_ops=_read_ops(section, "refused_ops"),

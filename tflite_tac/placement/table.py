@@ -48,7 +48,12 @@ def cost_tables(model: Model, target: Target, earlier: Sequence[CostTable] = ())
     )
     callers = _price_composites(model, target, verdicts, costs)
     tables = [
-        CostTable(subgraph, alike[index], verdicts[index], _problem(subgraph, target, costs[index]))
+        CostTable(
+            subgraph,
+            alike[index],
+            verdicts[index],
+            _problem(subgraph, target, costs[index], verdicts[index]),
+        )
         for index, subgraph in enumerate(model.subgraphs)
     ]
     for index, caller in callers.items():
@@ -173,7 +178,12 @@ def _as_body(table: CostTable, target: Target, caller: tuple[int, int]) -> CostT
     return replace(table, verdicts=verdicts, problem=problem, caller=caller, op_by_op=table)
 
 
-def _problem(subgraph: Subgraph, target: Target, costs: list[tuple[float, ...]]) -> Problem:
+def _problem(
+    subgraph: Subgraph,
+    target: Target,
+    costs: list[tuple[float, ...]],
+    verdicts: list[list[Verdict]],
+) -> Problem:
     @cache
     def transfer(nbytes: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
         return (
@@ -192,7 +202,10 @@ def _problem(subgraph: Subgraph, target: Target, costs: list[tuple[float, ...]])
         for tensor, producer in producers.items()
         if tensor in readers and producer not in idle
     ]
-    startup = [device.startup for device in target.devices]
+    startup = [
+        device.startup + device.handover * any(verdict.refusals for verdict in column)
+        for device, column in zip(target.devices, verdicts, strict=True)
+    ]
     return Problem(costs, flows, startup, target.cpu, idle)
 
 
