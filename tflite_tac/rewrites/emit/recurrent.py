@@ -75,7 +75,10 @@ class _Layer:
             first, each = 1 + way * stride, len(states) // (1 + is_two_way)
             extra_weights = self._stacked(extra + 1 + way * gates, gates) if has_extra else None
             # With no weights of its own, the second input takes the first's place going backwards.
-            source = self.sequence(extra if way and has_extra and extra_weights is None else 0)
+            is_crossed = way and has_extra and extra_weights is None
+            if is_crossed and not is_lstm and self._is_batch_major:
+                raise Declined("the CPU's kernel does not read its second input as it should")
+            source = self.sequence(extra if is_crossed else 0)
             cell, bias = self._lstm(first, is_two_way) if is_lstm else self._rnn(first)
             weighted = self._dense(source, self._stacked(first, gates), bias)
             if extra_weights is not None:

@@ -70,9 +70,10 @@ def with_given_shapes(model: Model, texts: Sequence[str]) -> PassResult:
         if shape != tensor.shape and tensor.is_resizable and tensor.rank == len(shape)
     }
     changes |= _fixed(steady)
+    # A signature without -1 says that the size is fixed, though the graph may still read it.
     for tensor, shape in given.items():
-        if tensor in unmarked:
-            changes[tensor] = replace(tensor, shape=shape, shape_signature=shape)
+        if (tensor.shape, tensor.shape_signature) != (shape, shape):
+            changes[tensor] = replace(tensor, shape=shape, shape_signature=shape, has_rank=True)
     _require_followed(model, {t for t in given if given[t] != t.shape}, stored)
     result = _changed(model, changes, "input-shape")
     if changes and result.model is model:
