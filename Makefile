@@ -1,6 +1,7 @@
 # Each target makes the virtual environment that it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install -q --disable-pip-version-check
 
 .PHONY: demo test lint generate
 
@@ -8,8 +9,8 @@ demo: .venv/.core
 	@mkdir -p build
 	$(BIN)/tflite-tac annotate examples/demo.tflite -o build/demo.tflite
 
-test: .venv/.test
-	$(BIN)/pytest -q -n auto $(PYTEST_ARGS)
+test: .venv/.test .venv/classic
+	TFLITE_TAC_CLASSIC=$(CURDIR)/.venv/classic $(BIN)/pytest -q -n auto $(PYTEST_ARGS)
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
@@ -27,10 +28,14 @@ generate: .venv/.test
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# MediaPipe's wheel holds the classic GPU delegate. Where there is no such wheel, its tests skip.
+.venv/classic: | $(BIN)/python
+	-$(PIP) --no-deps --only-binary :all: --target $@ mediapipe==0.10.21 'numpy<2'
+
 .venv/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check -e .
+	$(PIP) -e .
 	@touch $@
 
 .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[$*]'
+	$(PIP) -e '.[$*]'
 	@touch $@

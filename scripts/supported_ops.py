@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tflite_tac.hardware.litert.classic import CLASSIC
-from tflite_tac.hardware.litert.common.terms import READ, SEEN
+from tflite_tac.hardware.litert.classic.book import CLASSIC
+from tflite_tac.hardware.litert.common.terms import READ, SEEN, SEEN_CLASSIC
 from tflite_tac.hardware.litert.cpu_kernels import RELEASE
 from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
 from tflite_tac.hardware.node import ANY_VERSION, Kernel
@@ -25,7 +25,7 @@ A *constant* has its bytes in the file, or is the DEQUANTIZE of a float16 consta
 tensor is a *runtime* tensor. The GPU reads rank 1 as [B], rank 2 as [B,C], rank 3 as [B,W,C] and
 rank 4 as [B,H,W,C].
 
-A hazard marked *reproduced* was seen with the WebGPU accelerator on a software driver; a phone may
+A hazard marked *reproduced* was seen with that delegate on a software driver; a phone may
 differ. One marked *source* was read in the delegate's source, and not run.
 """
 BOOKS = {
@@ -93,6 +93,7 @@ def _types(kernel: Kernel, usual: Kernel) -> str:
 def _hazard_rows(book: RuleBook) -> Iterator[tuple[str, tuple[str, ...]]]:
     for rule in sorted(book.hazards, key=lambda rule: rule.name):
         evidence = (rule.evidence or book.evidence).replace(SEEN, "reproduced")
+        evidence = evidence.replace(SEEN_CLASSIC, "reproduced")
         cells = (
             f"`{rule.name}`",
             rule.effect,

@@ -6,6 +6,7 @@ from functools import cache
 import pytest
 
 from tests import corpus
+from tests.hardware.litert.classic import delegate
 from tflite_tac.runtime import Runtime
 
 
@@ -23,6 +24,15 @@ def _has_gpu():
 def runtime():
     """LiteRT in a child process that all tests share. Close the models that you load."""
     with _shared_runtime() as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def classic():
+    """The classic GPU delegate, in a child process that all tests share."""
+    with delegate.ClassicDelegate() as shared:
+        if problem := shared.problem():
+            pytest.skip(problem)
         yield shared
 
 

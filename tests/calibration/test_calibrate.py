@@ -9,7 +9,7 @@ import tflite_tac
 from tests.cli import tac
 from tflite_tac.calibration import sources
 from tflite_tac.calibration.suite import suite
-from tflite_tac.hardware.litert.classic import CLASSIC
+from tflite_tac.hardware.litert.classic.book import CLASSIC
 from tflite_tac.hardware.profile import load_profile
 from tflite_tac.runtime import Adapter, Runtime
 from tflite_tac.serde.new_model import model_bytes

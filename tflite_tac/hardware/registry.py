@@ -22,7 +22,7 @@ SUPPORT: dict[str, Callable[[], Support]] = {
     "all": Support,
     "litert-cpu": partial(_book, "cpu", "LITERT_CPU"),
     "litert-gpu": partial(_book, "ml_drift.book", "ML_DRIFT"),
-    "classic-gpu": partial(_book, "classic", "CLASSIC"),
+    "classic-gpu": partial(_book, "classic.book", "CLASSIC"),
     "tac-gpu": TacGpuSupport,
 }
 

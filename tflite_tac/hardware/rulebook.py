@@ -151,6 +151,14 @@ class RuleBook(Support):
         rules = (*kept, *(rule for each in added for rule in each.declared))
         return replace(self, kernels={**known, **(kernels or {})}, rules=rules, **changes)
 
+    def borrowed(self, kinds: Collection[str], evidence: str) -> Rules:
+        """Its hazards of these kinds, for another book that has its own evidence for them."""
+        if unknown := set(kinds) - set(self.hazard_kinds):
+            raise KeyError(f"the book has no {min(unknown)}")
+        found = Rules()
+        found.declared += (replace(h, evidence=evidence) for h in self.hazards if h.name in kinds)
+        return found
+
     @cached_property
     def hazards(self) -> list[HazardRule]:
         return [rule for rule in self.rules if isinstance(rule, HazardRule)]

@@ -22,8 +22,8 @@ class Outcome:
         return (self.loads, self.cpu_ops) == (other.loads, other.cpu_ops)
 
 
-def forecast(model):
-    report = tflite_tac.inspect(model_bytes(model), profile="litert").to_dict()
+def forecast(model, **options):
+    report = tflite_tac.inspect(model_bytes(model), **options).to_dict()
     ops = {(s["index"], op["index"]): op for s in report["subgraphs"] for op in s["ops"]}
     on_gpu = {place for place, op in ops.items() if op["forecast"] == "GPU"}
     hazards = [
@@ -64,13 +64,13 @@ def observe(case, cpu, gpu):
     # The CPU also quantizes the activations of an op with float inputs and integer weights.
     steps = sum(any(tensor.is_quantized for tensor in op.tensors) for op in ops)
     wrong = any(
-        _differ(found[tensor.name], expected[tensor.name], tensor, steps)
+        differ(found[tensor.name], expected[tensor.name], tensor, steps)
         for tensor in case.model.subgraphs[0].outputs
     )
     return Outcome(True, cpu_ops, wrong, reasons)
 
 
-def _differ(found, expected, tensor, quantized_steps):
+def differ(found, expected, tensor, quantized_steps):
     if found.size != expected.size:
         return True
     found, expected = found.astype("f8").ravel(), expected.astype("f8").ravel()

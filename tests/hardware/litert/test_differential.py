@@ -5,7 +5,7 @@ import pytest
 from tests.graphs import sweep
 from tests.hardware.litert.differential import forecast, observe
 from tflite_tac.graph.ops import LLM_KERNELS
-from tflite_tac.hardware.litert.classic import CLASSIC
+from tflite_tac.hardware.litert.classic.book import CLASSIC
 from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
 
 _SAMPLE = sweep.names("sample", each_op=1, graphs=24)

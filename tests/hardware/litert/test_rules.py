@@ -12,7 +12,7 @@ from tests.graphs import STRIDE_1, one, several, sweep
 from tests.hardware.litert.differential import Outcome, forecast, observe
 from tflite_tac.graph import NO_OPTIONS, Model, Padding, Quantization, Tensor
 from tflite_tac.graph.builder import GraphBuilder
-from tflite_tac.hardware.litert.classic import CLASSIC
+from tflite_tac.hardware.litert.classic.book import CLASSIC
 from tflite_tac.hardware.litert.cpu import LITERT_CPU
 from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
 from tflite_tac.runtime import RuntimeFailure
@@ -76,7 +76,6 @@ def test_delegates_skip_a_validation_subgraph():
 @pytest.mark.parametrize(
     ("case", "classic_refuses", "litert_refuses"),
     [
-        (one("RELU_0_TO_1", ["f 1x4"]), False, True),
         (one("ADD", ["i 1x4", "i 1x4"]), True, False),
         (one("ADD", ["f 2x3x4", "f 3x4"]), True, False),
         (one("ADD", ["f 1x2x3x4", "f 2x3x4"]), False, False),

@@ -45,4 +45,5 @@ VALIDATION_PREFIX = "VALIDATION:"
 """Delegates skip a subgraph whose name begins so."""
 
 SEEN = f"reproduced with LiteRT {RELEASE}'s WebGPU accelerator on a software driver"
+SEEN_CLASSIC = "reproduced with the classic delegate in MediaPipe 0.10.21, on software OpenGL"
 READ = "read in the delegate's source, not run"

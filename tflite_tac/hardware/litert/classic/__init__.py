@@ -1,0 +1,1 @@
+"""The Interpreter's GPU delegate, by op family. `book` joins them."""
