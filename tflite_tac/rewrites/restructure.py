@@ -46,16 +46,18 @@ class Restructuring:
         warnings = list(self.declines)
         if set(used) <= {"static-shapes"}:
             return _warned(self.start, warnings)
-        best = self.legalize(best)
-        for name in reversed(used):
-            without, fewer = self._applied([each for each in used if each != name])
+        best, kept = self.legalize(best), set[End]()
+        if idle := _idle_ends(best):
+            without, fewer = self._applied(used, idle)
             if not _gains(best, without := self.legalize(without)):
-                best, used = without, fewer
+                best, used, kept = without, fewer, idle
+        for name in reversed(used):
+            if name in used:
+                without, fewer = self._applied([each for each in used if each != name], kept)
+                if not _gains(best, without := self.legalize(without)):
+                    best, used = without, fewer
         if len(used) > 1 and not _gains(best, plain := self.legalize(self.start)):
             best = plain
-        if idle := _idle_ends(best):
-            without = self.legalize(self._applied(used, idle)[0])
-            best = best if _gains(best, without) else without
         return _warned(best, warnings) if any(best.faults) else best
 
     def _applied(
