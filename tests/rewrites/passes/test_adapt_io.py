@@ -61,7 +61,7 @@ def test_only_the_given_kind_changes_and_the_report_names_the_other():
 def test_an_end_that_gains_nothing_stays():
     g = RandomGraph()
     idle = stuck_behind(g, g.data([1, 2, 2, 2, 2]))
-    long = g.data([1, 4, 32, 32, 512])
+    long = g.reshape(g.data([1, 1, 32, 32, 512]), [1, 32, 32, 512])
     for _ in range(2):
         long = g.op("FULLY_CONNECTED", [long, g.filter([512, 512]), None], keep_num_dims=True)
     result = rewritten(g.model(idle, long), rewrite=True, adapt_io="all")
