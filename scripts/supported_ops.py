@@ -91,7 +91,9 @@ def _types(kernel: Kernel, usual: Kernel) -> str:
 
 
 def _hazard_rows(book: RuleBook) -> Iterator[tuple[str, tuple[str, ...]]]:
-    for rule in sorted(book.hazards, key=lambda rule: rule.name):
+    # A kind may be declared both as a hazard and as a risk.
+    once = {(rule.name, rule.text): rule for rule in reversed(book.hazards)}
+    for rule in sorted(once.values(), key=lambda rule: rule.name):
         evidence = (rule.evidence or book.evidence).replace(SEEN, "reproduced")
         evidence = evidence.replace(SEEN_CLASSIC, "reproduced")
         cells = (

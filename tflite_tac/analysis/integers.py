@@ -4,7 +4,7 @@ A tensor can be narrowed if its values fit. It can also be if only its low 32 bi
 a sum or a product depend on no others, and a valid index has no others.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tflite_tac.analysis.ranges import ANY_VALUE, Range, Ranges, type_range
 from tflite_tac.graph import Op, Subgraph, Tensor
@@ -84,3 +84,36 @@ def index_sources(subgraph: Subgraph) -> set[Tensor | None]:
         if not found.isdisjoint(op.outputs):
             found.update(t for t in op.present_inputs if type_range(t.dtype) != ANY_VALUE)
     return found
+
+
+def index_limits(subgraph: Subgraph, tensor: Tensor) -> Iterator[int]:
+    """The size of each table that this tensor's values index, wherever they are carried."""
+    seen, waiting = {tensor}, [tensor]
+    while waiting:
+        current = waiting.pop()
+        for op in subgraph.consumers(current):
+            if (limit := _index_limit(op, current)) is not None:
+                yield max(limit, 1)
+            elif op.type == "CAST" or op.type in MOVERS:
+                waiting += [output for output in op.outputs if output not in seen]
+                seen.update(op.outputs)
+
+
+def _index_limit(op: Op, indices: Tensor) -> int | None:
+    first, second = op.input(0), op.input(1)
+    if first is None or second is None:
+        return None
+    if indices is second and op.type == "GATHER":
+        axis = op.options.get("axis", 0)
+        return first.shape[axis] if -first.rank <= axis < first.rank else None
+    if indices is second and op.type == "GATHER_ND" and indices.shape:
+        return min(first.shape[: indices.shape[-1]], default=None)
+    if indices is first and op.type == "EMBEDDING_LOOKUP":
+        return min(second.shape[:1], default=None)
+    if indices is first and op.type == "ONE_HOT":
+        return min(second.ints() or (), default=None)
+    if indices is op.input(2) and op.type == "DYNAMIC_UPDATE_SLICE":
+        # The kernel clamps each start, so the roomiest axis sets the limit.
+        room = (whole - part + 1 for whole, part in zip(first.shape, second.shape, strict=False))
+        return max(room, default=None)
+    return None

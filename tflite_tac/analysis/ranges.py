@@ -9,6 +9,15 @@ import numpy as np
 
 from tflite_tac.analysis.constants import scale_and_zero
 from tflite_tac.analysis.dims import dims, normal_axis
+from tflite_tac.analysis.patterns import (
+    Producer,
+    behind_reshapes,
+    is_below_peak,
+    lines_up,
+    made_by,
+    scaling,
+    with_scalar,
+)
 from tflite_tac.analysis.unknown import Unknown
 from tflite_tac.graph import Activation, Op, Tensor
 from tflite_tac.graph.facts import moved
@@ -113,6 +122,10 @@ class Ranges:
             return _UNARY[op.type](self.of(source))
         if op.type == "MUL" and inputs[0] is inputs[1]:
             return _square(self.of(source))
+        if is_below_peak(self._producer, op):
+            return Range(-math.inf, 0)
+        if op.type == "DIV" and (share := _share_of_peak(self._producer, inputs[1], source)):
+            return Range(-1 / share, 1 / share)
         if op.type in _BINARY:
             is_integer = type_range(output.dtype) is not ANY_VALUE
             combine = (is_integer and _INTEGER_BINARY.get(op.type)) or _BINARY[op.type]
@@ -151,6 +164,17 @@ def _truncated(values: Range) -> Range:
         return ANY_VALUE
     low, high = int(values.low - slack), int(values.high + slack)
     return Range(max(low, 0) if values.low >= 0 else low, high)
+
+
+def _share_of_peak(producer: Producer, bound: Tensor, source: Tensor) -> float:
+    """A number k such that `bound` is positive and at least k * |source|, or 0."""
+    floor = made_by(producer, behind_reshapes(producer, bound), ("MAXIMUM",))
+    tensor, least = (floor and with_scalar(producer, floor)) or (bound, 0)
+    scale = made_by(producer, tensor, ("MUL",))
+    tensor, share = (scale and scaling(producer, scale)) or (tensor, 1)
+    top = made_by(producer, behind_reshapes(producer, tensor), ("REDUCE_MAX",))
+    size = top and lines_up(bound, top) and made_by(producer, top.present_inputs[0], ("ABS",))
+    return max(share, 0) if least > 0 and size and size.inputs[0] is source else 0
 
 
 def _activated(op: Op, found: Range) -> Range:

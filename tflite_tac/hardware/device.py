@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from tflite_tac.analysis.magnitudes import Measured
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.graph.facts import unknown_parts
@@ -68,6 +69,10 @@ class Support:
     runs_composites: bool = False
     """Whether a composite that it accepts runs as one kernel, in place of its body."""
     precision: str = FLOAT32
+    fuses_layer_norm: bool = False
+    """Whether one spelling of LayerNorm becomes a kernel that computes in float32."""
+    measured: Measured | None = None
+    """What the user's samples show of the model's tensors."""
 
     def configured(self, **settings: object) -> Self:
         """As an app sets the device up, by field of `RuleBook`. This base has no settings."""

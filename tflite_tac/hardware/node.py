@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tflite_tac.analysis.ranges import MAX_LOOK_BACK, Range, Ranges
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.ops import op_schema
-from tflite_tac.hardware.device import FLOAT32
+from tflite_tac.hardware.device import Support
 
 ANY_VERSION = 2**31
 
@@ -125,11 +125,11 @@ class DelegatedGraph:
         index: int,
         taken: Sequence[Collection[int]],
         kernels: Mapping[str, Kernel],
-        precision: str = FLOAT32,
+        book: Support,
     ) -> None:
         """`taken` holds the positions of the device's ops, for each subgraph of the model."""
         self.model, self.index, self.all_taken, self.kernels = model, index, taken, kernels
-        self.precision = precision
+        self.book, self.precision = book, book.precision
         self.subgraph = model.subgraphs[index]
         self.taken = set(taken[index])
         self._outputs = set(self.subgraph.outputs)
@@ -152,6 +152,16 @@ class DelegatedGraph:
             if not (kernel := self.kernels.get(op.key if op.custom_code else op.type))
             or not kernel.lowest_version <= op.version <= kernel.highest_version
         ]
+
+    @cached_property
+    def is_one_kernel(self) -> bool:
+        """Whether it is the body of a composite that the device runs whole."""
+        return self.book.runs_composites and any(
+            op.type == "STABLEHLO_COMPOSITE" and self.index in op.called_subgraphs and at in taken
+            for caller, taken in enumerate(self.all_taken)
+            if self.index in self.model.callees[caller]
+            for at, op in enumerate(self.model.subgraphs[caller].ops)
+        )
 
     def node(self, position: int | None) -> Node | None:
         """None for an op that is not on the GPU."""

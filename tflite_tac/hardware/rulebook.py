@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
+from tflite_tac.analysis.magnitudes import Measured
 from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.graph.ops import OpTypes, group, op_schema
@@ -132,6 +133,8 @@ class RuleBook(Support):
     folds_fp16_weights: bool = False
     runs_composites: bool = False
     precision: str = FLOAT32
+    fuses_layer_norm: bool = False
+    measured: Measured | None = None
 
     def configured(self, **settings: Any) -> Self:
         return replace(self, **settings)
@@ -201,8 +204,7 @@ class RuleBook(Support):
 
     def _graphs(self, model: Model, taken: Sequence[Collection[int]]) -> list[DelegatedGraph]:
         return [
-            DelegatedGraph(model, index, taken, self.kernels, self.precision)
-            for index in range(len(taken))
+            DelegatedGraph(model, index, taken, self.kernels, self) for index in range(len(taken))
         ]
 
     def _in_subgraphs(self, graphs: list[DelegatedGraph], risks: bool) -> list[GraphHazard]:

@@ -41,11 +41,8 @@ class Target:
         return replace(self.configured(precision=precision), precision=precision)
 
     def configured(self, **settings: object) -> "Target":
-        """With these fields set in each accelerator's rule book."""
-        devices = (
-            d if d.name == CPU else replace(d, support=d.support.configured(**settings))
-            for d in self.devices
-        )
+        """With these fields set in each device's rule book."""
+        devices = (replace(d, support=d.support.configured(**settings)) for d in self.devices)
         return replace(self, devices=tuple(devices))
 
     def moved_bytes(self, tensor: Tensor) -> int:

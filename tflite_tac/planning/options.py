@@ -18,6 +18,8 @@ T = TypeVar("T")
 Texts = str | Sequence[str]
 PinList = str | Sequence[str] | Mapping[str, str]
 """Each "SUBJECT=DEVICE", or a mapping from subject to device."""
+Samples = str | os.PathLike[str] | Mapping[str, Any]
+"""A .npz file, or arrays by the name of their input."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ class PlanningOptions(TypedDict, total=False):
     precision: Annotated[
         str | None,
         Option("What the app computes in on the GPU. [default: float16]", "float16|float32"),
+    ]
+    inputs: Annotated[
+        Samples | None,
+        Option("A .npz file of samples, to measure ranges on.", "FILE", is_path=True),
     ]
     strategy: Annotated[
         str | None, Option("optimal, or greedy as the runtime is. [default: optimal]", "NAME")
@@ -131,6 +137,7 @@ class Planning:
     rewriting: RewriteOptions = field(default_factory=RewriteOptions)
     warnings: tuple[str, ...] = ()
     enforce_plan: bool = False
+    inputs: Samples | None = None
 
     @property
     def changes_graph(self) -> bool:
@@ -158,7 +165,15 @@ def planning_from(options: PlanningOptions) -> Planning:
     values["adapt_io"] = _adaptations(_texts(values, "adapt_io"))
     filters, rewriting = _filled(Filters, values), _filled(RewriteOptions, values)
     warnings, enforces = tuple(_warnings(values, target)), bool(values.get("enforce_plan"))
-    return Planning(target, strategy, filters, rewriting, warnings, enforce_plan=enforces)
+    return Planning(
+        target,
+        strategy,
+        filters,
+        rewriting,
+        warnings,
+        enforce_plan=enforces,
+        inputs=values.get("inputs"),
+    )
 
 
 def _adaptations(texts: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from tflite_tac.graph import Model
 from tflite_tac.placement.blockers import blockers
 from tflite_tac.placement.forecast import Forecast, forecast_model
 from tflite_tac.placement.pins import Pins, resolve_pins
@@ -60,7 +61,7 @@ def plan_file(
         )
         return Planned(forecast, chosen, report)
 
-    forecast = forecast_model(model, planning.target)
+    forecast = _forecast(file, model, planning)
     if not planning.changes_graph and not planning.enforce_plan:
         planned = finish(forecast, plan(forecast, planning.strategy, pinned.pins))
         if advise:
@@ -75,6 +76,8 @@ def plan_file(
     before = Candidate.unchanged(forecast, planning.strategy, pinned.pins)
 
     def conclude(after: Candidate) -> Planned:
+        if planning.inputs is not None and after.forecast.model is not model:
+            after = replace(after, forecast=_forecast(file, after.forecast.model, planning))
         check_pins(after.forecast, after.pins)
         final, chosen = enforced_plan(after, file) if planning.enforce_plan else (after, after.plan)
         chosen = replace(chosen, lossy=any(step.lossy for step in after.steps))
@@ -87,6 +90,16 @@ def plan_file(
         return advised(planned, planning, final.pins) if planning.rewriting.rewrite else planned
 
     return conclude(rewrite(before, planning.rewriting) if planning.changes_graph else before)
+
+
+def _forecast(file: ModelFile, model: Model, planning: Planning) -> Forecast:
+    """`model` is the file's or comes of it. With samples, it is run to measure its ranges."""
+    if planning.inputs is None:
+        return forecast_model(model, planning.target)
+    from tflite_tac.verification.measure import measure, read_samples
+
+    measured = measure(file, model, read_samples(planning.inputs, file.model))
+    return forecast_model(model, planning.target.configured(measured=measured))
 
 
 def advised(planned: Planned, planning: Planning, pins: Pins) -> Planned:

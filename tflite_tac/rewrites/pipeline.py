@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 from tflite_tac.graph import Model
 from tflite_tac.rewrites.candidate import Candidate
@@ -11,6 +11,7 @@ from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
 from tflite_tac.rewrites.passes.result import PassResult
 from tflite_tac.rewrites.passes.static_shapes import with_given_shapes, with_static_shapes
+from tflite_tac.rewrites.precision import made_safe
 from tflite_tac.rewrites.restructure import Restructuring
 from tflite_tac.rewrites.search import improve
 from tflite_tac.rewrites.selection import Selection, select_rules
@@ -73,6 +74,20 @@ def if_it_pays(stage: Stage) -> Stage:
     return tried
 
 
+def safe_in_float16(*stages: Stage) -> Stage:
+    """These stages, on a model whose formulas are made safe wherever the GPU will run them."""
+
+    def around(start: Candidate, run: Run) -> Candidate:
+        def inner(best: Candidate) -> Candidate:
+            return reduce(lambda each, stage: stage(each, run), stages, best)
+
+        if not run.options.rewrite:
+            return inner(start)
+        return made_safe(start, run.rules.passes, inner, lambda each: legalize(each, run))
+
+    return around
+
+
 def update_metadata(start: Candidate, run: Run) -> Candidate:
     return start.after(with_true_metadata(start.forecast.model, run.original))
 
@@ -101,8 +116,6 @@ def _force(start: Candidate, rules: Selection) -> tuple[Candidate, list[str]]:
 PIPELINE: tuple[Stage, ...] = (
     fix_given_shapes,
     apply_forced_rules,
-    restructure,
-    legalize,
-    if_it_pays(fix_shapes),
+    safe_in_float16(restructure, legalize, if_it_pays(fix_shapes)),
     update_metadata,
 )

@@ -13,6 +13,8 @@ from tflite_tac.rewrites.rules import RULES
 PASSES = (
     *("infer-shapes", "unroll-loops", "inline-branches", "inline-composites"),
     *("expand-recurrent-ops", "int32-indices"),
+    *("safe-normalization", "safe-mask", "safe-quotient", "safe-exp", "safe-epsilon"),
+    *("safe-factor", "rescale-activations"),
 )
 """They can be skipped, and listed in a profile, as rules can."""
 

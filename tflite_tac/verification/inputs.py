@@ -4,15 +4,15 @@ import math
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tflite_tac.analysis.integers import index_limits
 from tflite_tac.errors import UsageError, cannot, suggestion
-from tflite_tac.graph import Op, Subgraph, Tensor
-from tflite_tac.graph.ops import MOVERS
+from tflite_tac.graph import Subgraph, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.runtime.child import RuntimeFailure
 
@@ -64,7 +64,7 @@ def _sample(
         return np.full(shape, style == "ones", dtype)
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
-    if limit := min(_index_limits(subgraph, tensor), default=0):
+    if limit := min(index_limits(subgraph, tensor), default=0):
         most = np.iinfo(dtype).max + 1 if dtype.kind in "iu" else 2**24
         limit = min(limit, most, 4 if style == "counts" else limit)
         return np.asarray(rng.integers(limit, size=shape)).astype(dtype)
@@ -102,39 +102,6 @@ def _target_shape(subgraph: Subgraph, tensor: Tensor) -> tuple[int, ...]:
         if tensor in (op.operand("shape"), op.operand("output_shape")):
             return next((output.shape for output in op.outputs), ())
     return ()
-
-
-def _index_limits(subgraph: Subgraph, tensor: Tensor) -> Iterator[int]:
-    """The size of each table that this input's values index, wherever they are carried."""
-    seen, waiting = {tensor}, [tensor]
-    while waiting:
-        current = waiting.pop()
-        for op in subgraph.consumers(current):
-            if (limit := _index_limit(op, current)) is not None:
-                yield max(limit, 1)
-            elif op.type == "CAST" or op.type in MOVERS:
-                waiting += [output for output in op.outputs if output not in seen]
-                seen.update(op.outputs)
-
-
-def _index_limit(op: Op, indices: Tensor) -> int | None:
-    first, second = op.input(0), op.input(1)
-    if first is None or second is None:
-        return None
-    if indices is second and op.type == "GATHER":
-        axis = op.options.get("axis", 0)
-        return first.shape[axis] if -first.rank <= axis < first.rank else None
-    if indices is second and op.type == "GATHER_ND" and indices.shape:
-        return min(first.shape[: indices.shape[-1]], default=None)
-    if indices is first and op.type == "EMBEDDING_LOOKUP":
-        return min(second.shape[:1], default=None)
-    if indices is first and op.type == "ONE_HOT":
-        return min(second.ints() or (), default=None)
-    if indices is op.input(2) and op.type == "DYNAMIC_UPDATE_SLICE":
-        # The kernel clamps each start, so the roomiest axis sets the limit.
-        room = (whole - part + 1 for whole, part in zip(first.shape, second.shape, strict=False))
-        return max(room, default=None)
-    return None
 
 
 Inputs = str | os.PathLike[str] | Mapping[str, ArrayLike]

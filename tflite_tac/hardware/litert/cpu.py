@@ -6,6 +6,7 @@ from tflite_tac.graph import Subgraph, Tensor
 from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.device import LOAD_FAILURE
+from tflite_tac.hardware.float16.book import mask_rules
 from tflite_tac.hardware.litert.cpu_kernels import CPU_KERNELS, CUSTOM_STUBS, RELEASE
 from tflite_tac.hardware.node import DelegatedGraph
 from tflite_tac.hardware.rulebook import EVERY_OP, SUBGRAPH, Found, RuleBook, Rules
@@ -149,6 +150,6 @@ def _bad_constant(tensor: Tensor) -> str | None:
 
 
 LITERT_CPU = RuleBook(f"reproduced with LiteRT {RELEASE}", CPU_KERNELS, accepts_all=True).extended(
-    rules
+    rules, mask_rules
 )
 """It is offered every op, though it lacks a kernel for some."""

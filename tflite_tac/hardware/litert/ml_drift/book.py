@@ -102,4 +102,5 @@ ML_DRIFT = GPU_DELEGATE.extended(
     kernels=kernel_table(_VERSIONS, _TYPES, _ONLY_TYPES),
     evidence=SEEN,
     runs_composites=True,
+    fuses_layer_norm=True,
 )

@@ -1,13 +1,26 @@
 """Softmaxes, normalizations and L2 pooling, from ops that the GPU has."""
 
+import math
+
 from tflite_tac.analysis.dims import dims, fixed, merged, normal_axis
+from tflite_tac.analysis.normalizations import Epsilon
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, Declined, operands
 from tflite_tac.rewrites.emit.basics import activated, clone_op, filled, float_input
+from tflite_tac.rewrites.emit.float16 import (
+    RootMeanSquare,
+    apply,
+    below_peak,
+    log_sum_exp,
+    reduce,
+    times,
+)
 from tflite_tac.rewrites.rule import rule
 
 # The least norm by which the CPU's kernel divides.
 _LEAST_NORM = 1e-6
+# The squares of values up to this leave float16 room for a sum over a wide window.
+_SCALED_PEAK = 32
 
 
 @rule("softmax-at-rank-2", "SOFTMAX")
@@ -27,7 +40,7 @@ def scale_before_softmax(op: Op, build: Builder) -> Tensor:
     if beta == 1 or not beta > 0:
         raise Declined(f"beta is {beta:g}")
     # Scaling large values first would overflow, or round away their differences.
-    inputs = [_below_peak(build, source), build.constant(beta, "FLOAT32")]
+    inputs = [below_peak(build, source, _last(source)), build.constant(beta, "FLOAT32")]
     scaled = build.op("MUL", inputs, dims(source))
     return build.op("SOFTMAX", [scaled], dims(source), beta=1.0)
 
@@ -36,29 +49,26 @@ def scale_before_softmax(op: Op, build: Builder) -> Tensor:
 def expand_log_softmax(op: Op, build: Builder) -> Tensor:
     """A float LOG_SOFTMAX becomes reductions and elementwise ops."""
     # The LOG of a SOFTMAX would be shorter, but is -inf for every unlikely class.
-    shifted = _below_peak(build, float_input(op))
-    total = _reduce_rows(build, "SUM", build.op("EXP", [shifted], dims(shifted)))
-    return build.op("SUB", [shifted, build.op("LOG", [total], dims(total))], dims(shifted))
+    source = float_input(op)
+    shifted = below_peak(build, source, _last(source))
+    return apply(build, "SUB", shifted, log_sum_exp(build, shifted, _last(source)))
 
 
 @rule("expand-l2-normalization", "L2_NORMALIZATION")
 def expand_l2_normalization(op: Op, build: Builder) -> Tensor:
-    """A float L2_NORMALIZATION becomes SUM and elementwise ops."""
+    """A float L2_NORMALIZATION becomes reductions and elementwise ops."""
     source = float_input(op)
-    total = _reduce_rows(build, "SUM", build.op("SQUARE", [source], dims(source)))
-    norm = build.op("SQRT", [total], dims(total))
-    norm = build.op("MAXIMUM", [norm, build.constant(_LEAST_NORM, "FLOAT32")], dims(total))
-    return build.op("DIV", [source, norm], dims(source))
+    root = math.sqrt(fixed(*dims(source)[-1:])[0] or 1)
+    squares = RootMeanSquare(
+        build, source, _last(source), outer=Epsilon("MAXIMUM", _LEAST_NORM / root)
+    )
+    return times(build, squares.normalized, 1 / root)
 
 
 @rule("expand-l2-pool", "L2_POOL_2D")
 def expand_l2_pool(op: Op, build: Builder) -> Tensor:
-    """L2_POOL_2D becomes SQUARE, AVERAGE_POOL_2D and SQRT."""
-    source, shape = float_input(op), dims(op.outputs[0])
-    squares = build.op("SQUARE", [source], dims(source))
-    options = {**op.options, "fused_activation_function": 0}
-    means = build.op("AVERAGE_POOL_2D", [squares], shape, **options)
-    return activated(op, build, build.op("SQRT", [means], shape))
+    """L2_POOL_2D becomes SQUARE, AVERAGE_POOL_2D and SQRT, on values scaled to fit float16."""
+    return activated(op, build, RootMeanSquare(build, float_input(op), (1, 2), pool=op).root())
 
 
 @rule("expand-response-normalization", "LOCAL_RESPONSE_NORMALIZATION")
@@ -70,18 +80,20 @@ def expand_response_normalization(op: Op, build: Builder) -> Tensor:
         raise Declined("the base of its power may not be positive")
     *pixels, channels = shape = dims(source)
     rows = (1, merged(pixels), *fixed(channels), 1)
-    squares = build.reshape(build.op("SQUARE", [source], shape), rows)
-    window = filled(build, alpha, source, (1, 1, 2 * min(radius, channels - 1) + 1, 1))
-    inputs = [squares, window, filled(build, bias, source, [1])]
+    # Dividing each pixel by `size` divides the base by its square, so that float16 can hold it.
+    peak = reduce(build, "REDUCE_MAX", apply(build, "ABS", source), _last(source))
+    size = apply(build, "MAXIMUM", times(build, peak, math.sqrt(alpha / bias) / _SCALED_PEAK), 1)
+    scaled = apply(build, "DIV", source, size)
+    squares = apply(build, "SQUARE", times(build, scaled, math.sqrt(alpha / bias)))
+    window = filled(build, 1, source, (1, 1, 2 * min(radius, channels - 1) + 1, 1))
+    inputs = [build.reshape(squares, rows), window, filled(build, 0, source, [1])]
     sums = build.op("CONV_2D", inputs, rows, padding=Padding.SAME, stride_h=1, stride_w=1)
-    factors = build.op("POW", [build.reshape(sums, shape), filled(build, -beta, source)], shape)
-    return build.op("MUL", [source, factors], shape)
+    least = apply(build, "SQUARE", apply(build, "DIV", 1, size))
+    base = apply(build, "ADD", build.reshape(sums, shape), least)
+    result = apply(build, "MUL", scaled, apply(build, "POW", base, -beta))
+    result = apply(build, "MUL", result, apply(build, "POW", size, 1 - 2 * beta))
+    return times(build, result, bias**-beta)
 
 
-def _below_peak(build: Builder, source: Tensor) -> Tensor:
-    return build.op("SUB", [source, _reduce_rows(build, "REDUCE_MAX", source)], dims(source))
-
-
-def _reduce_rows(build: Builder, op_type: str, source: Tensor) -> Tensor:
-    last = build.ints([normal_axis(-1, source.rank)])
-    return build.op(op_type, [source, last], (*dims(source)[:-1], 1), keep_dims=True)
+def _last(source: Tensor) -> list[int]:
+    return [normal_axis(-1, source.rank)]

@@ -1,0 +1,152 @@
+"""How large values are: in constants, as measured on samples, or as estimated from weights."""
+
+import math
+import mmap
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_tac.analysis.patterns import Producer, weights_of
+from tflite_tac.analysis.ranges import Range
+from tflite_tac.graph import Activation, Op, Subgraph, Tensor
+from tflite_tac.graph.facts import moved
+from tflite_tac.graph.ops import MOVERS, POOLS, RESIZES, group
+
+T = TypeVar("T")
+
+_CHUNK_VALUES = 2**18
+_RESIDENT_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What the CPU computed on the user's samples."""
+
+    ranges: Mapping[Tensor, Range]
+    row_peaks: Mapping[Tensor, float]
+    """For the logits of each softmax, the lowest maximum of any row."""
+
+
+def peak(values: Range) -> float:
+    return max(-values.low, values.high)
+
+
+def _once(scan: Callable[[Tensor], T]) -> Callable[[Tensor], T]:
+    """Remember the result for as long as the constant's bytes live, since rewrites ask again."""
+    known: dict[int, T] = {}
+
+    @wraps(scan)
+    def cached(tensor: Tensor) -> T:
+        if (key := id(tensor.data)) not in known:
+            known[key] = scan(tensor)
+            weakref.finalize(tensor.data, known.pop, key)
+        return known[key]
+
+    return cached
+
+
+def _blocks(tensor: Tensor, rows: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """A few rows at a time. The pages of a mapped file are given back, so memory stays flat."""
+    step = max(_CHUNK_VALUES * len(rows) // rows.size, 1)
+    mapping = tensor.data and tensor.data.obj
+    for count, start in enumerate(range(0, len(rows), step), 1):
+        block = rows[start : start + step]
+        yield block
+        is_due = count * block.nbytes % _RESIDENT_BYTES < block.nbytes or start + step >= len(rows)
+        is_large = rows.nbytes >= _CHUNK_VALUES
+        if is_due and is_large and isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise"):
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+@_once
+def _stored_extremes(tensor: Tensor) -> Range | None:
+    if (values := tensor.values()) is None:
+        return None
+    ends = [(float(block.min()), float(block.max())) for block in _blocks(tensor, values.ravel())]
+    return Range(min(low for low, _ in ends), max(high for _, high in ends))
+
+
+def extremes(producer: Producer, tensor: Tensor) -> Range | None:
+    """The least and the greatest value of a float constant, without holding it in memory."""
+    stored = weights_of(producer, tensor)
+    if not stored or stored.data is None or not stored.dtype.startswith("FLOAT"):
+        return None
+    return _stored_extremes(stored)
+
+
+@_once
+def _row_norms(weights: Tensor) -> NDArray[Any] | None:
+    values, found = weights.values(), weights.quantization
+    if values is None or weights.rank < 2 or (found and found.per_channel and found.axis):
+        return None
+    zero = min(found.zero_point, default=0) if found else 0
+    blocks = _blocks(weights, values.reshape(len(values), -1))
+    floats = (block.astype(np.float32, copy=False) - zero if found else block for block in blocks)
+    with np.errstate(all="ignore"):
+        norms = np.sqrt(np.concatenate([np.einsum("ij,ij->i", b, b, dtype="f4") for b in floats]))
+    return np.asarray(norms * (found.scale if found and len(found.scale) in (1, len(norms)) else 1))
+
+
+_SATURATING = group("TANH LOGISTIC SOFTMAX RELU6 RELU_N1_TO_1 RELU_0_TO_1 L2_NORMALIZATION")
+_PROPORTIONAL = group(POOLS, RESIZES, "RELU LEAKY_RELU GELU ELU HARD_SWISH ABS NEG MEAN")
+_MAX_LAYERS = 2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    typical: float = 1.0
+    largest: float = 1.0
+    """Both are root mean squares: over all channels, and of the widest one."""
+    layers: int = 0
+
+
+def estimates(subgraph: Subgraph, unit_sized: Callable[[Op], bool]) -> dict[Tensor, Estimate]:
+    """How large activations get, if inputs and the outputs of `unit_sized` ops are about 1.
+
+    It takes channels to be independent. That error grows with each layer, so it stops after two.
+    """
+    known = {tensor: Estimate() for tensor in subgraph.inputs if tensor.dtype == "FLOAT32"}
+    for op in subgraph.ops:
+        if not op.has_operands:
+            continue
+        saturates = op.type in _SATURATING or op.activation > Activation.RELU
+        found = Estimate() if saturates or unit_sized(op) else _estimate(subgraph, op, known)
+        if found:
+            known.update(dict.fromkeys(op.outputs, found))
+    return known
+
+
+def _estimate(subgraph: Subgraph, op: Op, known: Mapping[Tensor, Estimate]) -> Estimate | None:
+    first = known.get(op.present_inputs[0])
+    if op.type in MOVERS:
+        return next(filter(None, map(known.get, moved(op))), None)
+    if op.type in _PROPORTIONAL:
+        return first
+    if op.type in ("FULLY_CONNECTED", "CONV_2D") and first and first.layers < _MAX_LAYERS:
+        weights = weights_of(subgraph.producer, op.present_inputs[1])
+        norms = _row_norms(weights) if weights and weights.data is not None else None
+        return None if norms is None else _times(first, norms, first.typical, layers=1)
+    if op.type not in ("ADD", "SUB", "MUL"):
+        return None
+    parts = [known[tensor] for tensor in op.present_inputs if tensor in known]
+    constants = [weights_of(subgraph.producer, tensor) for tensor in op.present_inputs]
+    factors = next((each.values() for each in constants if each and not each.is_quantized), None)
+    if len(parts) == 2:
+        (a, b), layers = parts, max(each.layers for each in parts)
+        if op.type == "MUL":
+            return Estimate(a.typical * b.typical, a.largest * b.typical, layers)
+        return Estimate(max(a.typical, b.typical), max(a.largest, b.largest), layers)
+    if len(parts) != 1 or factors is None or factors.size > _CHUNK_VALUES:
+        return None
+    return _times(parts[0], factors, parts[0].largest) if op.type == "MUL" else parts[0]
+
+
+def _times(before: Estimate, factors: NDArray[Any], widest: float, layers: int = 0) -> Estimate:
+    sizes = np.abs(factors.astype(np.float64))
+    typical = before.typical * math.sqrt(np.mean(sizes**2))
+    return Estimate(typical, widest * float(sizes.max()), before.layers + layers)

@@ -1,0 +1,1 @@
+"""What goes wrong when a GPU computes in float16."""

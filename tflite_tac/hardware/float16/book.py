@@ -1,0 +1,65 @@
+"""Declare each check twice: as a hazard where the trouble is shown, and else as a risk."""
+
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tflite_tac.hardware.device import FLOAT16, WRONG_OUTPUT
+from tflite_tac.hardware.float16 import formulas, values
+from tflite_tac.hardware.float16.survey import Finding, Survey
+from tflite_tac.hardware.node import DelegatedGraph
+from tflite_tac.hardware.rulebook import EVERY_OP, SUBGRAPH, Found, Rules
+
+Check = Callable[[Survey], Iterator[Finding]]
+
+_REWRITE = "annotate --rewrite, or have the app ask for float32"
+_WITH_SAMPLES = "annotate --rewrite --inputs SAMPLES.npz, or have the app ask for float32"
+_ON_THE_CPU = "compute it in INT32, or keep it on the CPU with --inputs and --enforce-plan"
+_EVIDENCE = "reproduced on LiteRT's accelerator in float16"
+
+CHECKS: dict[str, tuple[Check, str]] = {
+    "float16-constant": (values.constants, _REWRITE),
+    "float16-squares": (formulas.squares, _REWRITE),
+    "float16-epsilon": (formulas.epsilons, _REWRITE),
+    "float16-sum": (formulas.sums, _REWRITE),
+    "float16-exp": (formulas.exponentials, _REWRITE),
+    "float16-mask": (formulas.masks, _REWRITE),
+    "float16-range": (values.activations, _WITH_SAMPLES),
+    "float16-index": (values.indices, _ON_THE_CPU),
+}
+INFINITE_MASK = "infinite-mask"
+
+_surveys: WeakKeyDictionary[DelegatedGraph, Survey] = WeakKeyDictionary()
+
+
+def _placed(check: Check, is_shown: bool, graph: DelegatedGraph, bars: bool) -> Iterator[Found]:
+    """Only constants can show a fault without samples, and the search asks for hazards often."""
+    book, positions = graph.book, graph.subgraph.producers
+    if (is_shown and not book.measured and check is not values.constants) or not graph.taken:
+        return
+    if graph not in _surveys:
+        _surveys[graph] = Survey(graph.subgraph, book.measured, book.fuses_layer_norm)
+    for finding in () if graph.is_one_kernel else check(_surveys[graph]):
+        ops = [positions[op.outputs[0]] for op in finding.ops if op.outputs]
+        # The CPU passes an infinity on like any other value, so only its softmax matters.
+        blamed = ops if bars else ops[:1]
+        if finding.is_shown == is_shown and (taken := [op for op in blamed if op in graph.taken]):
+            yield Found(finding.message, taken[:1], ops if bars else ())
+
+
+def _declare(
+    rules: Rules, kind: str, check: Check, way_out: str, bars: bool = True, **more: Any
+) -> Rules:
+    head = EVERY_OP, kind, WRONG_OUTPUT, way_out
+    shown, doubted = (wraps(check)(partial(_placed, check, s, bars=bars)) for s in (True, False))
+    rules.hazard(*head, scope=SUBGRAPH, **more)(shown)
+    rules.risk(*head, **more)(doubted)
+    return rules
+
+
+mask_rules = _declare(Rules(), INFINITE_MASK, formulas.infinite_masks, "annotate --rewrite", False)
+"""For the CPU, and for a GPU in either precision."""
+rules = Rules()
+for _kind, (_check, _way_out) in CHECKS.items():
+    _declare(rules, _kind, _check, _way_out, precision=FLOAT16, evidence=_EVIDENCE)

@@ -1,0 +1,245 @@
+"""Constants, activations and indices that float16 can't hold."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tflite_tac.analysis.integers import index_limits
+from tflite_tac.analysis.magnitudes import estimates, extremes, peak
+from tflite_tac.analysis.patterns import is_float, made_by, readers_past
+from tflite_tac.analysis.ranges import ANY_VALUE, Range, type_range
+from tflite_tac.graph import Op, Tensor
+from tflite_tac.graph.ops import ARITHMETIC, COMPARISONS, LAYERS, MOVERS, SELECTS, group
+from tflite_tac.hardware.float16 import formulas
+from tflite_tac.hardware.float16.survey import (
+    FAINT,
+    LARGEST,
+    LAST_EXACT_INTEGER,
+    ROOMY,
+    Finding,
+    Survey,
+    named,
+    reached,
+)
+
+_CLAMPING = group(COMPARISONS, "MAXIMUM MINIMUM DEQUANTIZE")
+_FOLDING = LAYERS - {"BATCH_MATMUL"}
+_INDEX_ARITHMETIC = group(ARITHMETIC, MOVERS, "FLOOR CEIL ROUND RELU ABS NEG")
+# Models write such a number for "never this one", and -inf does as well.
+_NEVER = -1e9
+# A step between float16 values is 0.06 here, and doubles with each power of two.
+_WIDEST_ANGLE = 128
+# How far real activations exceed an estimate that takes channels to be independent.
+_ESTIMATE_MARGIN = 8
+
+
+class Factor(NamedTuple):
+    """An operand of a product that is too large or too small."""
+
+    op: Op
+    constant: Tensor
+    size: float
+
+
+class Folded(NamedTuple):
+    """A MUL that the GPU folds into a layer's weights."""
+
+    op: Op
+    constant: Tensor
+
+
+class Wide(NamedTuple):
+    """An op whose output was measured to be too large."""
+
+    op: Op
+
+
+def constants(survey: Survey) -> Iterator[Finding]:
+    """A constant is outside float16's range, or weights are once a MUL is folded into them."""
+    for op in survey.subgraph.ops:
+        for tensor in op.inputs:
+            if tensor and tensor.data is not None and tensor.dtype == "FLOAT32":
+                ends = extremes(survey.producer, tensor)
+                is_odd = ends and not FAINT <= peak(ends) <= LARGEST and op.has_operands
+                if ends and is_odd and (found := _constant(survey, op, tensor, ends)):
+                    yield found
+        if op.type == "MUL" and (found := _folded(survey, op)):
+            yield found
+
+
+def _constant(survey: Survey, op: Op, tensor: Tensor, ends: Range) -> Finding | None:
+    size, is_product = peak(ends), op.type in ("MUL", "DIV", *LAYERS) and tensor in op.inputs[:2]
+    if not 0 < size < math.inf or op.type in _CLAMPING:
+        return None
+    message = f"{named(op)} has a constant of {max(ends, key=abs):.3g}"
+    if is_product:
+        is_large = size > LARGEST
+        # A tiny factor only matters if what it multiplies is large.
+        seen = survey.seen(op.outputs[0])
+        matters = is_large or (op.type == "DIV" and tensor is op.inputs[1])
+        is_faint = not matters and peak(seen or survey.proven.of(op.outputs[0])) < 16 * FAINT
+        if is_faint or (op.type == "DIV" and not matters):
+            return None
+        message += f", which float16 makes {'infinite' if is_large else 'coarse or 0'}"
+        return Finding(matters or bool(seen), message, [op], Factor(op, tensor, size))
+    sign = (ends.high > LARGEST) - (ends.low < -LARGEST)
+    sign *= -1 if op.type == "SUB" and tensor is op.inputs[1] else 1
+    is_mask = any(mask.op is op for each in survey.softmaxes for mask in each.masks)
+    if size < FAINT or is_mask or survey.is_absorbed(op.outputs[0], sign):
+        return None
+    if (seen := survey.seen(op.outputs[0])) and peak(seen) <= LARGEST and op.type in MOVERS:
+        return None
+    is_shown = ends.low > _NEVER and (op.type in ("ADD", "SUB", *LAYERS) or bool(seen))
+    return Finding(is_shown, f"{message}, which float16 makes infinite", [op])
+
+
+def _folded(survey: Survey, op: Op) -> Finding | None:
+    if not is_float(op):
+        return None
+    for other, constant in (op.present_inputs[:2], op.present_inputs[1::-1]):
+        if constant.elements > max(constant.shape, default=1):
+            continue
+        before, after = made_by(survey.producer, other, _FOLDING), op.outputs[0]
+        readers = survey.subgraph.consumers(after)
+        layers = [before] if before and survey.subgraph.consumers(other) == [op] else []
+        layers += [each for each in readers if each.type in _FOLDING and len(readers) == 1]
+        if not layers or not (factors := extremes(survey.producer, constant)):
+            continue
+        for layer in layers:
+            weights = layer.has_operands and extremes(survey.producer, layer.present_inputs[1])
+            sizes = (peak(weights), peak(factors)) if weights else (1, 1)
+            size = _folded_size(survey, layer, constant, layer is before, math.prod(sizes))
+            if all(FAINT <= each <= LARGEST for each in sizes) and not FAINT <= size <= LARGEST:
+                message = f"the GPU folds {named(op)} into weights, which then peak at {size:.3g}"
+                return Finding(True, message, [op], Folded(op, constant))
+    return None
+
+
+def _folded_size(survey: Survey, layer: Op, constant: Tensor, follows: bool, bound: float) -> float:
+    """The largest weight and the largest factor may belong to different channels."""
+    weights, factors = layer.present_inputs[1].values(), constant.values()
+    if bound <= LARGEST or weights is None or factors is None or factors.size == 1:
+        return bound
+    axis = 0 if follows and layer.type != "DEPTHWISE_CONV_2D" else weights.ndim - 1
+    if weights.shape[axis] != factors.size:
+        return bound
+    others = tuple(each for each in range(weights.ndim) if each != axis)
+    return float((abs(weights).max(axis=others) * abs(factors.ravel())).max())
+
+
+def activations(survey: Survey) -> Iterator[Finding]:
+    """The activations themselves are outside float16's range, or too coarse in it."""
+    explained = survey.fused | {op for each in survey.softmaxes for op in each.carriers}
+    for check in (formulas.squares, formulas.sums, formulas.exponentials):
+        explained.update(op for each in check(survey) for op in each.ops)
+    unmeasured = []
+    for op in survey.subgraph.ops:
+        if op.has_operands and op not in explained:
+            if survey.seen(op.outputs[0]):
+                yield from filter(None, [_measured(survey, op)])
+            else:
+                unmeasured.append(op)
+    yield from _suspected(survey, unmeasured)
+
+
+def _measured(survey: Survey, op: Op) -> Finding | None:
+    """Only the op at which the trouble starts is named."""
+    output = op.outputs[0]
+    if output.dtype != "FLOAT32" or not (seen := survey.seen(output)):
+        return None
+    size = peak(seen)
+    computed = [t for t in op.present_inputs if t.dtype == "FLOAT32" and survey.seen(t)]
+    before = max((peak(survey.seen(t) or ANY_VALUE) for t in computed), default=0.0)
+    if op.type in ("SIN", "COS") and before > _WIDEST_ANGLE:
+        message = f"the angle of {named(op)} reaches {before:.3g}, where float16 is too coarse"
+        return Finding(before > 4 * _WIDEST_ANGLE, message, [op, *_made(survey, computed)])
+    if 0 < before < FAINT and size > 256 * before and op.type in ("MUL", "DIV", "SQRT", *LAYERS):
+        message = f"{named(op)} reads values of {before:.3g} at most, which float16 loses"
+        return Finding(True, message, [op, *_made(survey, computed)])
+    limit = LARGEST if size > LARGEST else ROOMY
+    sign = (seen.high > limit) - (seen.low < -limit)
+    if size <= limit or (seen.low <= _NEVER and seen.high <= ROOMY) or size == math.inf:
+        return None
+    inherits = any(
+        peak(survey.seen(t) or ANY_VALUE) > limit for t in _past_inputs(survey, computed)
+    )
+    if inherits or op.type in SELECTS or survey.is_absorbed(output, sign):
+        return None
+    return Finding(size > LARGEST, reached(op, size), _spread(survey, op), Wide(op))
+
+
+def _past_inputs(survey: Survey, tensors: list[Tensor]) -> list[Tensor]:
+    return [tensor for tensor in tensors if survey.producer(tensor)]
+
+
+def _made(survey: Survey, tensors: list[Tensor]) -> list[Op]:
+    return list(filter(None, map(survey.producer, tensors)))
+
+
+def _spread(survey: Survey, first: Op) -> list[Op]:
+    """The op, and all that read the overflowing values which come of it."""
+    ops = [first]
+    for op in ops:
+        for output in op.outputs:
+            if (seen := survey.seen(output)) and peak(seen) > LARGEST:
+                ops += [each for each in survey.subgraph.consumers(output) if each not in ops]
+    return ops
+
+
+def _suspected(survey: Survey, ops: list[Op]) -> Iterator[Finding]:
+    roots = {norm.result for norm in survey.normalizations if norm.root}
+    roots |= {op.outputs[0] for op in survey.subgraph.ops if op.type == "RSQRT" and op.outputs}
+    consumers = survey.subgraph.consumers
+    scaled = {op for root in roots for op, _ in readers_past(consumers, root)}
+    has_layers = any(op.type in LAYERS for op in ops)
+    sizes = estimates(survey.subgraph, scaled.__contains__) if has_layers else {}
+    for op in ops:
+        output = op.outputs[0]
+        size = _ESTIMATE_MARGIN * sizes[output].largest if output in sizes else 0
+        is_wide = op.type in LAYERS and size > LARGEST and output.dtype == "FLOAT32"
+        if is_wide and not survey.is_absorbed(output, 0):
+            yield Finding(False, f"by its weights, {named(op)} may reach {size:.1g}", [op])
+        is_rescaled = output.is_quantized and op.type not in MOVERS and output.dtype != "INT32"
+        if is_rescaled and LARGEST < (size := peak(survey.proven.of(output))) < math.inf:
+            yield Finding(False, f"{named(op)} is quantized for values up to {size:.3g}", [op])
+    for op in survey.subgraph.ops:
+        if op.type == "CUMSUM" and is_float(op) and (axis := op.present_inputs[1].ints()):
+            source = op.present_inputs[0]
+            length = source.shape[axis[0]] if -source.rank <= axis[0] < source.rank else 0
+            if length > LAST_EXACT_INTEGER:
+                yield Finding(False, f"a running sum of {length:,} values stops growing", [op])
+
+
+def indices(survey: Survey) -> Iterator[Finding]:
+    """An integer passes through floats, and float16 has no odd numbers above 2,048."""
+    for op in survey.subgraph.ops:
+        if op.type != "CAST" or not op.has_operands:
+            continue
+        if op.present_inputs[0].dtype != "FLOAT32" or "INT" not in op.outputs[0].dtype:
+            continue
+        ops = _index_arithmetic(survey, op)
+        casts = [each for each in ops[1:] if each.type == "CAST"]
+        floats = [op.present_inputs[0], *(each.outputs[0] for each in casts)]
+        table = max(index_limits(survey.subgraph, op.outputs[0]), default=0)
+        seen = [peak(found) for tensor in floats if (found := survey.seen(tensor))]
+        if seen and (table or casts) and max(seen) > LAST_EXACT_INTEGER / 2:
+            is_shown = max(seen) > LAST_EXACT_INTEGER
+            if is_shown or table > LAST_EXACT_INTEGER:
+                yield Finding(is_shown, f"an index of {max(seen):,.0f} passes through floats", ops)
+        elif not seen:
+            sizes = [peak(survey.proven.of(each.present_inputs[0])) for each in casts]
+            computed = min(table, peak(survey.proven.of(floats[0])))
+            if max([computed, *sizes]) > LAST_EXACT_INTEGER:
+                yield Finding(False, "an index that may pass 2,048 goes through floats", ops)
+
+
+def _index_arithmetic(survey: Survey, cast: Op) -> list[Op]:
+    """The CAST, and the float ops before it back to where integers become floats."""
+    ops = [cast]
+    for op in ops:
+        floats = [t for t in op.present_inputs if type_range(t.dtype) == ANY_VALUE]
+        for before in _made(survey, floats) if len(ops) < 64 else ():
+            is_arithmetic = before.type in _INDEX_ARITHMETIC or before.type == "CAST"
+            if is_arithmetic and before.has_operands and before not in ops:
+                ops.append(before)
+    return ops

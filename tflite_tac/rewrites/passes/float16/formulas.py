@@ -1,0 +1,136 @@
+"""Safe forms of masks, sums, exponentials, epsilons and constant factors."""
+
+import math
+
+import numpy as np
+
+from tflite_tac.analysis.dims import dims, fixed
+from tflite_tac.analysis.masks import Softmax, is_whole
+from tflite_tac.analysis.patterns import lines_up, reduced_axes, scaling
+from tflite_tac.graph import Tensor
+from tflite_tac.hardware.float16.formulas import Quotient, Softplus, SumOfPowers, Vanishing
+from tflite_tac.hardware.float16.survey import FAINT, LARGEST, ROOMY, Survey
+from tflite_tac.hardware.float16.values import Factor, Folded
+from tflite_tac.rewrites.builder import Builder, Declined, values_of
+from tflite_tac.rewrites.emit.basics import activated, clone_op
+from tflite_tac.rewrites.emit.float16 import apply, below_peak, log_sum_exp, nonzero, reduce, times
+
+# In float32, a mask this large swallows any ordinary logit that it is added to.
+_SWALLOWING = 1e9
+_FLOOR = -(2.0**15)
+
+
+def safe_mask(build: Builder, survey: Survey, softmax: Softmax) -> Tensor:
+    """A wholly masked row becomes one of equal logits, as it is in float32."""
+    op, logits = softmax.op, softmax.logits
+    if op.type == "SOFTMAX" and _takes_floor(survey, softmax):
+        return clone_op(op, build, [apply(build, "MAXIMUM", logits, _FLOOR)])
+    is_written_out = op.type == "SUB"
+    peak = (
+        op.inputs[1] if is_written_out else reduce(build, "REDUCE_MAX", logits, [logits.rank - 1])
+    )
+    assert peak is not None
+    inputs = [apply(build, "LESS_EQUAL", peak, logits), build.constant(0)]
+    shifted = build.op("SELECT_V2", [*inputs, apply(build, "SUB", logits, peak)], like=logits)
+    return shifted if is_written_out else clone_op(op, build, [shifted])
+
+
+def _takes_floor(survey: Survey, softmax: Softmax) -> bool:
+    """Whether all masked logits are equal in float32, so that a floor changes nothing."""
+    sizes = {mask.size for mask in softmax.masks}
+    if sizes == {math.inf}:
+        return True
+    if len(softmax.masks) != 1 or min(sizes) < _SWALLOWING:
+        return False
+    (mask,) = softmax.masks
+    scales = [op for op in softmax.carriers if op.type in ("MUL", "DIV") and op is not mask.op]
+    return not scales and (mask.op.type != "MUL" or is_whole(survey.producer, mask.switch))
+
+
+def safe_quotient(build: Builder, survey: Survey, found: Quotient) -> Tensor:
+    start, end = found
+    source = start.present_inputs[0]
+    if start.type == "EXP":
+        return activated(end, build, apply(build, "LOGISTIC", source))
+    count = math.prod(fixed(*(dims(source)[axis] for axis in reduced_axes(start) or ())))
+    mean = build.op("MEAN", start.inputs, like=start.outputs[0], **start.options)
+    if scaled := scaling(survey.producer, end):
+        result = times(build, build.reshape(mean, dims(scaled[0])), scaled[1] * count)
+        return activated(end, build, build.reshape(result, dims(end.outputs[0])))
+    total, divisor = end.present_inputs[:2]
+    share = nonzero(build, apply(build, "MUL", divisor, 1 / count), is_signed=True)
+    return clone_op(end, build, [build.reshape(mean, dims(total)), share])
+
+
+def safe_softplus(build: Builder, survey: Survey, found: Softplus) -> Tensor:
+    """LOG(c + EXP(x)) is MAXIMUM(x, LOG(c)) + LOG(1 + EXP(-ABS(x - LOG(c))))."""
+    source, knee = found.exp.present_inputs[0], math.log(found.addend)
+    distance = apply(build, "ABS", apply(build, "SUB", source, knee) if knee else source)
+    power = apply(build, "EXP", apply(build, "NEG", distance))
+    bend = apply(build, "LOG", apply(build, "ADD", power, 1))
+    result = apply(build, "ADD", apply(build, "MAXIMUM", source, knee), bend)
+    return build.reshape(result, dims(found.log.outputs[0]))
+
+
+def safe_sum_of_powers(build: Builder, survey: Survey, found: SumOfPowers) -> Tensor:
+    exp, total, end = found
+    source, axes = exp.present_inputs[0], reduced_axes(total)
+    if not axes or (end.type == "DIV" and not lines_up(end.present_inputs[1], total)):
+        raise Declined("the sum does not line up with its terms")
+    if end.type == "DIV":
+        shifted = below_peak(build, source, axes)
+        result = apply(
+            build, "EXP", apply(build, "SUB", shifted, log_sum_exp(build, shifted, axes))
+        )
+        return activated(end, build, result)
+    peak = reduce(build, "REDUCE_MAX", source, axes)
+    rest = log_sum_exp(build, apply(build, "SUB", source, peak), axes)
+    return build.reshape(apply(build, "ADD", rest, peak), dims(end.outputs[0]))
+
+
+def safe_epsilon(build: Builder, survey: Survey, found: Vanishing) -> Tensor:
+    op, reader, epsilon = found
+    operand = reader.present_inputs[reader.type == "DIV"]
+    if reader.type != "LOG":
+        is_signed = survey.proven.of(operand).low < 0
+        safe = nonzero(build, operand, is_signed)
+        return clone_op(reader, build, [safe if t is operand else t for t in reader.inputs])
+    is_root = any(each.type == "SQRT" for each in survey.subgraph.consumers(op.outputs[0]))
+    least = math.log(epsilon)
+    if is_root and survey.producer(operand) is not op:
+        least /= 2
+    return apply(build, "MAXIMUM", apply(build, "LOG", operand), least)
+
+
+def safe_factor(build: Builder, survey: Survey, found: Factor) -> Tensor:
+    """Move a power of two from the constant to the other operand.
+
+    That is done by a DIV, because the GPU would fold a MUL back into a layer's weights.
+    """
+    op, constant, size = found
+    left, right = op.present_inputs[:2]
+    other = right if constant is left else left
+    if other.is_constant or other.dtype != "FLOAT32" or op.type == "TRANSPOSE_CONV":
+        raise Declined("the other operand can't be scaled")
+    wanted = ROOMY if size > ROOMY else 2.0**-8
+    power = round(math.log2(wanted / size))
+    values = np.ldexp(values_of(constant), power)
+    if op.type in ("MUL", "DIV") and np.any((np.abs(values) < FAINT) & (values != 0)):
+        raise Declined("the constant spans more than float16 does")
+    if op.type == "DIV":
+        power = -power
+    while power:
+        step = max(min(power, 14), -14)
+        other, power = apply(build, "DIV", other, 2.0**step), power - step
+    scaled = build.constant(values)
+    pair = [scaled, other] if constant is left else [other, scaled]
+    return clone_op(op, build, [*pair, *op.inputs[2:]])
+
+
+def unfolded(build: Builder, survey: Survey, found: Folded) -> Tensor:
+    op, constant = found
+    factors = values_of(constant)
+    if np.abs(factors).min() < 1 / LARGEST:
+        raise Declined("a factor has no inverse in float16")
+    other = next(tensor for tensor in op.present_inputs if tensor is not constant)
+    return activated(op, build, apply(build, "DIV", other, 1 / factors))
