@@ -152,7 +152,7 @@ def _doubts(found: DeviceFit, slowdown: float, base: Profile) -> list[str]:
     if not 1 / _SUSPECT_FACTOR < slowdown < _SUSPECT_FACTOR:
         doubts.append(
             f"The {found.device} times are {slowdown:.3g} times those of profile {base.name}. "
-            "Is their unit right? benchmark_model prints microseconds."
+            "Is their unit right? One benchmark_model prints milliseconds, and one microseconds."
         )
     if found.median_error > _POOR_ERROR:
         doubts.append(f"The {found.device} fit is poor. Time more models, on an idle device.")
