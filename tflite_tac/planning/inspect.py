@@ -8,6 +8,7 @@ from tflite_tac.placement.stored_plan import read_stored
 from tflite_tac.planning.options import Planning, PlanningOptions, given, planning_from
 from tflite_tac.planning.pipeline import Planned, advised, on_enforcing, plan_file, with_warnings
 from tflite_tac.report.build import build_report
+from tflite_tac.report.phones import with_phones
 from tflite_tac.report.report import Report
 from tflite_tac.serde import runtime_metadata
 from tflite_tac.serde.reader import blaming, read_model
@@ -39,8 +40,9 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
         no_pins: Pins = [{} for _ in file.model.subgraphs]
         planning = Planning(forecast.target)
         planned = on_enforcing(Planned(forecast, plan, report), planning, no_pins)
-        return advised(planned, planning, no_pins).report
-    report = plan_file(file, planning, stored, advise=True).report
+        return with_phones(advised(planned, planning, no_pins).report, forecast)
+    planned = plan_file(file, planning, stored, advise=True)
+    report = with_phones(planned.report, planned.forecast)
     if stored.state == "stale":
         return with_warnings(report, f"the stored plan is stale ({stored.problem}); annotate again")
     return report

@@ -45,6 +45,7 @@ def _summary(report: ReportData) -> Iterator[str]:
     for table in (
         summary.totals(report),
         summary.devices(report) if report.op_count else None,
+        summary.phones(report),
         summary.signatures(report, _MAX_SIGNATURES),
     ):
         yield from table_lines(table)

@@ -56,6 +56,16 @@ class CpuOnlySummary:
 
 
 @dataclass(frozen=True)
+class PhoneEstimate:
+    """The model on one reference phone, in microseconds."""
+
+    profile: str
+    reference: str
+    cpu_only: float
+    forecast: float
+
+
+@dataclass(frozen=True)
 class Costs:
     plan: float
     forecast: float
@@ -225,6 +235,8 @@ class ReportData:
     """What goes wrong for values that the file neither shows nor rules out."""
     interface_changes: list[InterfaceChange] = field(default_factory=list)
     """What this run and earlier ones have changed about the inputs and outputs, in order."""
+    phones: list[PhoneEstimate] = field(default_factory=list)
+    """Only from `inspect`, with a built-in profile of times and the devices GPU and CPU."""
 
     @property
     def op_count(self) -> int:

@@ -84,6 +84,7 @@ def _totals(report: ReportData) -> Markup:
     ]
     tables = [
         summary.devices(report),
+        summary.phones(report),
         summary.signatures(report, _MAX_SIGNATURES),
         summary.rewrite_effect(report),
     ]

@@ -128,6 +128,32 @@ def _against_cpu(report: ReportData, value: float) -> str:
     return f"{number(max(value, alone) / min(value, alone))}x {word}"
 
 
+def phones(report: ReportData) -> TextTable | None:
+    """None unless a stock runtime would use the GPU."""
+    forecast = report.forecast
+    if not report.phones or forecast.loads is False or forecast.cpu_ops == report.op_count:
+        return None
+    is_wrong = any(h.strikes and h.effect == "wrong-output" for h in report.hazards)
+
+    def remark(alone: float, with_gpu: float) -> str:
+        if alone > with_gpu * _EVEN:
+            gain = f"{number(alone / with_gpu)}x faster"
+            return f"{gain}, but wrong" if is_wrong else f"worth it: {gain}"
+        if with_gpu <= alone * _EVEN:
+            return "little difference"
+        return f"not worth it: {number(with_gpu / alone)}x slower" if alone else "not worth it"
+
+    rows = [
+        [
+            each.reference,
+            *(cost(value, "us") for value in (each.cpu_only, each.forecast)),
+            remark(each.cpu_only, each.forecast),
+        ]
+        for each in report.phones
+    ]
+    return TextTable(["Estimates by phone", "CPU alone", "With GPU", ""], "lrrl", rows)
+
+
 def devices(report: ReportData) -> TextTable:
     unit, sides = report.cost_unit, (report.forecast, report.plan)
 

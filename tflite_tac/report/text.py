@@ -29,6 +29,8 @@ def render_text(report: ReportData, *, ops: bool) -> str:
     # Hazards are never left out, so blockers make room for them.
     room = max(1, _MAX_BLOCKERS - len(by_kind(report.hazards)))
     blocks += map(_list, findings(report, len(report.blockers) if ops else room))
+    if phones := summary.phones(report):
+        blocks.append(table_lines(phones))
     if effect := summary.rewrite_effect(report):
         blocks.append(table_lines(effect))
     blocks.append(wrapped(" ".join(summary.notes(report))))
