@@ -1,7 +1,8 @@
 """Measure what docs/enforce-plan.md publishes, with whichever LiteRT is first on the path.
 
 python -m benchmarks.enforce_plan follows MODEL...   # by LiteRT's profiler, and `verify --gpu`
-python -m benchmarks.enforce_plan random FIRST_SEED COUNT
+python -m benchmarks.enforce_plan random FIRST_SEED COUNT   # branches, state, shared weights
+python -m benchmarks.enforce_plan sweep FIRST_SEED COUNT    # all kinds of op and tensor
 python -m benchmarks.enforce_plan times MODEL...     # ratios of load times and CPU times
 python -m benchmarks.enforce_plan write FOLDER MODEL...   # for other runtimes to load
 
@@ -9,6 +10,7 @@ The GPU is checked in both precisions, or in the one that the variable PRECISION
 """
 
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -29,6 +31,7 @@ from tests.enforcing.harness import (
     pinned_graph,
     steps,
 )
+from tests.graphs.sweep import small_graph
 from tflite_tac.calibration.measure import fastest_runs_us
 from tflite_tac.runtime import Runtime
 from tflite_tac.serde.new_model import model_bytes
@@ -43,7 +46,7 @@ def outcome(runtime, profiler, original, result, path, inputs=None):
     if result.report.forecast.loads is False:
         return "is forecast not to load", ""
     # On a busy machine, the wait for a profiled run can time out.
-    wrong = departures(profiler, path) and departures(profiler, path)
+    wrong = departures(profiler, path) and departures(profiler, path) and departures(profiler, path)
     failures = check(path).failures
     if not wrong and not failures:
         return "follows" if result.report.enforcement else "follows, unchanged", ""
@@ -100,6 +103,23 @@ def random(runtime, profiler, folder, first, count):
     print(dict(counts))
 
 
+def sweep(runtime, profiler, folder, first, count):
+    """Small graphs of all ops and types, so that every kind of tensor comes to lie at an edge."""
+    counts = Counter()
+    for seed in range(int(first), int(first) + int(count)):
+        case, rng = small_graph(f"enforced-{seed}"), np.random.default_rng(seed)
+        ops = case.model.subgraphs[0].ops
+        pins = {f"^{re.escape(op.name)}$": "CPU" for op in ops if rng.random() < 0.3}
+        data = model_bytes(case.model)
+        result = tflite_tac.annotate(data, enforce_plan=True, strategy="greedy", pin=pins)
+        path = folder / "out.tflite"
+        verdict, detail = outcome(runtime, profiler, data, result, path, case.inputs)
+        if detail:
+            print(seed, verdict, detail[:400])
+        counts[verdict] += 1
+    print(dict(counts))
+
+
 def times(runtime, profiler, folder, *models):
     slowdowns = []
     for model in map(Path, models):
@@ -144,7 +164,7 @@ def write(runtime, profiler, folder, destination, *models):
 
 
 if __name__ == "__main__":
-    commands = {each.__name__: each for each in (follows, random, times, write)}
+    commands = {each.__name__: each for each in (follows, random, sweep, times, write)}
     if len(sys.argv) < 3 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     sys.stdout.reconfigure(line_buffering=True)

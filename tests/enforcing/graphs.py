@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from tflite_tac.graph import Op
 from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.graph.builtin import options_for
 
 IMAGE = [1, 64, 64, 32]
 
@@ -27,6 +29,17 @@ def layers(pattern, shape=IMAGE):
 
 def small(pattern):
     return layers(pattern, [1, 4, 4, 8])
+
+
+def refused_composite():
+    """The GPU has no kernel for it, but takes the op in its body and those around it."""
+    g, body = GraphBuilder(), GraphBuilder("body")
+    callee = body.subgraph(body.op("SIN", [body.input([1, 8])], name="inner"))
+    first = g.op("TANH", [g.input([1, 8])])
+    outer = g.tensor([1, 8], name="outer")
+    options = options_for("STABLEHLO_COMPOSITE", name="unknown", decomposition_subgraph_index=1)
+    g.append(Op("STABLEHLO_COMPOSITE", (first,), (outer,), options))
+    return g.model(g.op("COS", [outer]), callees=[callee])
 
 
 def loop_over_text():

@@ -13,6 +13,7 @@ import numpy as np
 import tflite_tac
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.tensor import Quantization
+from tflite_tac.placement.calls import is_cpu_only
 from tflite_tac.serde.reader import read_model
 
 GPU_NODE = "LITERT_WEBGPU"
@@ -61,14 +62,16 @@ def departures(profiler, path):
         planned = [op.index for op in ops if op.hardware == cpu]
         own = [(node, name) for subgraph, node, name in nodes if subgraph == index]
         on_cpu = [node for node, name in own if name != GPU_NODE]
-        # The runtime may put a composite's body in its place, as new nodes at the end.
+        # The profiler makes LiteRT put a composite's body in its place, as new nodes at the end.
+        subgraph = model.subgraphs[index]
         bodies = {
-            at: len(model.subgraphs[op.called_subgraphs[0]].ops)
-            for at, op in enumerate(model.subgraphs[index].ops)
+            at: metadata.subgraph_metadata[op.called_subgraphs[0]].op_metadata
+            for at, op in enumerate(subgraph.ops)
             if op.type == "STABLEHLO_COMPOSITE" and at in planned and at not in on_cpu
         }
         stay = [at for at in planned if at not in bodies]
-        expected = stay, len(stay) + sum(bodies.values()), int(len(planned) < len(ops))
+        inlined = [op.hardware == cpu or is_cpu_only(subgraph) for b in bodies.values() for op in b]
+        expected = stay, len(stay) + sum(inlined), int(len(planned) < len(ops) or not all(inlined))
         if (
             [at for at in on_cpu if at < len(ops)],
             len(on_cpu),

@@ -4,8 +4,8 @@ import pytest
 
 import tflite_tac
 from tests import corpus
-from tests.enforcing.graphs import loop_over_text, size_from_data, small
-from tests.enforcing.harness import Profiler, departures, pinned_graph, steps
+from tests.enforcing.graphs import loop_over_text, refused_composite, size_from_data, small
+from tests.enforcing.harness import Profiler, departures, devices, pinned_graph, steps
 from tests.fixtures.models import saved
 from tests.splitting.graphs import fused_composite
 from tflite_tac.serde.new_model import model_bytes
@@ -43,6 +43,12 @@ def test_the_profiler_notices_a_plan_that_is_not_followed(profiler, tmp_path):
 def test_random_graphs_with_random_pins(followed, seed):
     model, options = pinned_graph(seed)
     followed(model_bytes(model), steps(seed), **options)
+
+
+@pytest.mark.parametrize("pinned", ["inner", "outer"])
+def test_a_pin_holds_though_the_runtime_inlines_composites(followed, pinned):
+    report = followed(model_bytes(refused_composite()), strategy="greedy", pin={pinned: "CPU"})
+    assert devices(report)["inner"] == "CPU"
 
 
 def test_a_size_from_the_data(followed):

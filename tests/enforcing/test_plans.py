@@ -81,6 +81,14 @@ def test_an_op_without_xnnpack_costs_what_the_profile_says(tmp_path):
     assert "leaves no op on the GPU" in str(result.report.warnings)
 
 
+def test_an_op_that_xnnpack_lacks_loses_nothing():
+    g = GraphBuilder()
+    model = g.model(g.op("SIGN", [g.input([1, 64])], name="sign"))
+    before = tflite_tac.inspect(model_bytes(model)).cpu_only.cost
+    report = enforce(model, pin={"sign": "CPU"}).report
+    assert (report.enforcement.ops_without_xnnpack, report.plan.cost) == (1, before)
+
+
 def test_the_report_gives_the_added_load_time():
     report = enforce(small("gcggg")).report
     assert report.enforcement.load_factor == (4 + 3) / 4

@@ -8,10 +8,29 @@ from collections import Counter
 
 from tflite_tac.graph import Model, Op, Subgraph, Tensor, constant
 from tflite_tac.graph.builtin import options_for
+from tflite_tac.graph.ops import LAYERS, MATH_FUNCTIONS, POOLS, RELUS, SLICES, group
+from tflite_tac.hardware.device import Device
 from tflite_tac.hardware.litert.common.terms import VALIDATION_PREFIX
 
 _ADDED = "tac/"
 CPU_ONLY = VALIDATION_PREFIX + _ADDED
+
+# XNNPACK takes these in most of their forms. Any other op runs on a builtin kernel anyway.
+_XNNPACK_OPS = group(
+    LAYERS,
+    POOLS,
+    SLICES,
+    RELUS - {"RELU_0_TO_1"},
+    MATH_FUNCTIONS - {"LOGICAL_NOT", "SIGN"},
+    "ADD SUB MUL DIV MAXIMUM MINIMUM SQUARED_DIFFERENCE PRELU HARD_SWISH SOFTMAX",
+    "MEAN SUM REDUCE_MAX REDUCE_MIN QUANTIZE DEQUANTIZE RESIZE_BILINEAR STABLEHLO_COMPOSITE",
+    "CONCATENATION SPLIT PAD RESHAPE EXPAND_DIMS TRANSPOSE DEPTH_TO_SPACE SPACE_TO_DEPTH",
+)
+
+
+def slowdown(op: Op, cpu: Device) -> float:
+    """How many times slower the op is in a CPU-only subgraph."""
+    return cpu.without_xnnpack if op.type in _XNNPACK_OPS else 1.0
 
 
 def partition_name(caller: str, number: int, *, cpu_only: bool) -> str:
@@ -29,13 +48,15 @@ def call(index: int, inputs: list[Tensor], outputs: list[Tensor]) -> Op:
     return Op("IF", (always, *inputs), tuple(outputs), options)
 
 
+def steered_subgraphs(model: Model) -> set[int]:
+    """Those that a plan has added or renamed. Inlining one would undo the plan."""
+    names = (subgraph.name for subgraph in model.subgraphs)
+    return {index for index, name in enumerate(names) if name.startswith((_ADDED, CPU_ONLY))}
+
+
 def partition_calls(model: Model) -> dict[int, dict[int, int]]:
     """For each subgraph that has such calls, the subgraph that is called at each position."""
-    added = {
-        index
-        for index, subgraph in enumerate(model.subgraphs)
-        if subgraph.name.startswith((_ADDED, CPU_ONLY)) and index not in model.entry_subgraphs
-    }
+    added = steered_subgraphs(model).difference(model.entry_subgraphs)
     if not added:
         return {}
     uses = Counter(index for s in model.subgraphs for op in s.ops for index in op.called_subgraphs)

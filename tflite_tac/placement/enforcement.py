@@ -9,9 +9,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
+from tflite_tac.hardware.device import Device
+from tflite_tac.placement.calls import slowdown
 from tflite_tac.placement.cut import unpackers
 from tflite_tac.placement.forecast import Forecast
-from tflite_tac.placement.layout import ACCELERATOR, Arranger, Layout
+from tflite_tac.placement.layout import ACCELERATOR, AS_GOOD, Arranger, Layout, simplest
 from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.plan import Plan, plan
 from tflite_tac.placement.problem import Assignment
@@ -19,8 +21,6 @@ from tflite_tac.placement.table import CostTable
 
 # Each trial lays the whole subgraph out, so a larger one gets fewer.
 _TRIAL_OPS = 20_000
-# Costs are estimates, and each call adds load time. Within this factor, fewer calls win.
-_AS_GOOD = 1.05
 
 
 def unlimited_plan(forecast: Forecast, strategy: str, pins: Pins) -> Plan:
@@ -52,21 +52,40 @@ class Enforcer:
             return lay_out(self._movable(index, arranger, planned))
         starts = dict.fromkeys(self._movable(index, arranger, a) for a in self._starts(index))
         layouts = [self._pruned(index, arranger, lay_out, each) for each in starts]
-        limit = _AS_GOOD * min(layout.cost for layout in layouts)
+        limit = AS_GOOD * min(layout.cost for layout in layouts)
         if may_stay and forecast.cost_of(forecast.assignments, [index]) <= limit:
             return None
-        good = (layout for layout in layouts if layout.cost <= limit)
-        return min(good, key=lambda layout: (len(layout.called), layout.cost))
+        return simplest(layouts)
 
     def _unsafe(self, index: int) -> Collection[int]:
-        barred = self.forecast.barred
-        return {op for subgraph, device, op in barred if (subgraph, device) == (index, ACCELERATOR)}
+        accepted = self.forecast.tables[index].accepted(ACCELERATOR)
+        usable = self.forecast.usable[index][ACCELERATOR]
+        hazardous = {op for op, is_usable in enumerate(usable) if accepted[op] and not is_usable}
+        return hazardous | self._fragile_composites(index)
+
+    def _fragile_composites(self, index: int) -> set[int]:
+        """If an app sets any runtime option, LiteRT puts each composite that the GPU has left in
+        its caller's place, and partitions again. That must not undo a pin or meet a hazard."""
+        model = self.forecast.model
+        return {
+            position
+            for position, op in enumerate(model.subgraphs[index].ops)
+            if op.type == "STABLEHLO_COMPOSITE"
+            and not self._restricted.isdisjoint([index, *model.reachable(op.called_subgraphs)])
+        }
+
+    @cached_property
+    def _restricted(self) -> set[int]:
+        """The subgraphs with an op that must stay off the GPU."""
+        pinned = (index for index, pins in enumerate(self.pins) if self.cpu in pins.values())
+        return {*pinned, *(index for index, _, _ in self.forecast.barred)}
 
     def _may_stay(self, index: int) -> bool:
         """Whether what the runtime does by itself obeys the pins, and meets no hazard."""
         stock, usable = self.forecast.assignments[index], self.forecast.usable[index]
         weights = unpackers(self.forecast.tables[index].subgraph)
         obeys = all(stock[op] == to or op in weights for op, to in self.pins[index].items())
+        obeys &= all(stock[op] != self.cpu for op in self._fragile_composites(index))
         return obeys and all(usable[device][op] for op, device in enumerate(stock))
 
     def _movable(self, index: int, arranger: Arranger, assignment: Assignment) -> tuple[int, ...]:
@@ -86,9 +105,9 @@ class Enforcer:
     @cached_property
     def _other_plans(self) -> list[Plan]:
         forecast, found = self.forecast, [unlimited_plan(self.forecast, "greedy", self.pins)]
-        slowdown = forecast.target.devices[self.cpu].without_xnnpack
-        for factor, restarts in ((1.0, True), (slowdown, False), (slowdown, True)):
-            tables = [_repriced(table, factor, restarts) for table in forecast.tables]
+        cpu = forecast.target.devices[self.cpu]
+        for slowed, restarts in ((None, True), (cpu, False), (cpu, True)):
+            tables = [_repriced(table, slowed, restarts) for table in forecast.tables]
             found.append(plan(replace(forecast, tables=tables), self.strategy, self.pins))
         return found
 
@@ -118,17 +137,15 @@ def _agree(table: CostTable, first: Assignment, second: Assignment) -> bool:
     return all(one == other or op in weights for op, (one, other) in pairs)
 
 
-def _repriced(table: CostTable, slowdown: float, restarts: bool) -> CostTable:
-    """As if every op that the GPU accepts were that much slower on the CPU. With `restarts`, each
+def _repriced(table: CostTable, cpu: Device | None, restarts: bool) -> CostTable:
+    """With `cpu`, as if every op that the GPU accepts lost XNNPACK there. With `restarts`, each
     upload pays a start-up, which is exact for a partition with one input."""
-    problem, cpu = table.problem, table.problem.cpu
-    costs = [
-        [
-            cost * slowdown if is_accepted and device == cpu else cost
-            for device, cost in enumerate(row)
-        ]
-        for row, is_accepted in zip(problem.costs, table.accepted(ACCELERATOR), strict=True)
-    ]
+    problem = table.problem
+    costs = [list(row) for row in problem.costs]
+    for op, row, is_accepted in zip(
+        table.subgraph.ops, costs, table.accepted(ACCELERATOR), strict=True
+    ):
+        row[problem.cpu] *= slowdown(op, cpu) if cpu and is_accepted else 1
     problem = replace(problem, costs=costs)
     if restarts:
         flows = [

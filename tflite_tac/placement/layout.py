@@ -5,7 +5,7 @@ that must stay off the GPU stays in place if the runtime strands it there, and e
 CPU-only subgraph. Where that fails, the subgraph itself becomes CPU-only and calls all its GPU ops.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +14,7 @@ from tflite_tac.graph.facts import has_side_effects
 from tflite_tac.hardware.litert.common.loading import prepared
 from tflite_tac.hardware.node import is_fp16_weight
 from tflite_tac.hardware.target import Target
+from tflite_tac.placement.calls import slowdown
 from tflite_tac.placement.cut import Cutter, Group, Run
 from tflite_tac.placement.partitions import subsets
 from tflite_tac.placement.problem import Assignment
@@ -21,6 +22,9 @@ from tflite_tac.placement.table import CostTable, call_cost
 
 ACCELERATOR = 0
 """A plan can be enforced for one accelerator, which is listed first."""
+
+AS_GOOD = 1.05
+"""Costs are estimates, and each call adds load time. Within this factor, fewer calls win."""
 
 # Moving some ops out changes which others are stranded. After this many rounds, all move.
 _PATIENT_ROUNDS = 4
@@ -36,6 +40,13 @@ class Layout:
     """Whether delegates must skip the subgraph itself."""
     accelerated: list[Group]
     cost: float
+
+
+def simplest(layouts: Sequence[Layout]) -> Layout:
+    """Of those that are as good as the cheapest, the one with the fewest calls."""
+    limit = AS_GOOD * min(layout.cost for layout in layouts)
+    good = (layout for layout in layouts if layout.cost <= limit)
+    return min(good, key=lambda layout: (len(layout.called), layout.cost))
 
 
 class CallCutter(Cutter):
@@ -58,7 +69,7 @@ class CallCutter(Cutter):
 
 class Arranger:
     def __init__(self, table: CostTable, target: Target, unsafe: Collection[int]) -> None:
-        """`unsafe` holds the ops that the GPU gets wrong. Those are never left to be stranded."""
+        """`unsafe` holds the ops that only a CPU-only subgraph keeps off the GPU for certain."""
         self.table, self.target, self.unsafe = table, target, unsafe
         self.cutter, self.cpu = CallCutter(table), target.cpu
         self.accepted = table.accepted(ACCELERATOR)
@@ -88,7 +99,7 @@ class Arranger:
                 return found
         closed = self._layout(runs, None, (), cpu_only=True)
         found = self._around(runs, assignment, None)
-        return found if found and found.cost < closed.cost else closed
+        return simplest([found, closed]) if found else closed
 
     def accelerated_cost(self, group: Group) -> float:
         """With its own start-up and transfers."""
@@ -102,8 +113,12 @@ class Arranger:
             + device.startup
         )
 
-    def cpu_cost(self, ops: Iterable[int]) -> float:
-        return sum(self.table.problem.costs[op][self.cpu] for op in ops)
+    def cpu_cost(self, ops: Iterable[int], *, cpu_only: bool = False) -> float:
+        costs, cpu = self.table.problem.costs, self.target.devices[self.cpu]
+        return sum(
+            costs[op][self.cpu] * (slowdown(self.table.subgraph.ops[op], cpu) if cpu_only else 1)
+            for op in ops
+        )
 
     def _reads_fp16(self, ops: list[int]) -> bool:
         subgraph = self.table.subgraph
@@ -115,8 +130,9 @@ class Arranger:
     ) -> Layout | None:
         """The layout in which the GPU takes just `host` of what stays in place, if there is one."""
         unpackers = self.cutter.unpackers
-        wanted = {op for d, ops in runs if d == self.cpu for op in ops if self.accepted[op]}
-        strays = {op for op in wanted if op not in unpackers or op in self.unsafe}
+        wanted = {op for d, ops in runs if d == self.cpu for op in ops}
+        strays = {op for op in wanted if self.accepted[op] and op not in unpackers}
+        strays |= wanted.intersection(self.unsafe)
         keeps_one = self.target.devices[ACCELERATOR].max_partitions == 1
         moved = strays.intersection(self.unsafe) if host and keeps_one else set(strays)
         before = self.cutter.predecessors(assignment)
@@ -148,14 +164,13 @@ class Arranger:
     ) -> Layout:
         groups = [group for group in self.cutter.groups(runs) if group.ops]
         accelerated = [group for group in groups if group.device != self.cpu]
-        slowdown = self.target.devices[self.cpu].without_xnnpack
         cost = sum(map(self.accelerated_cost, accelerated))
         called: list[Group] = []
         order: list[int | Group] = []
         for group in groups:
             is_called = group.ops[0] in moved if group.device == self.cpu else group.ops != host
             if group.device == self.cpu:
-                cost += self.cpu_cost(group.ops) * (slowdown if is_called or cpu_only else 1)
+                cost += self.cpu_cost(group.ops, cpu_only=is_called or cpu_only)
             called += [group] if is_called else []
             order += [group] if is_called else group.positions
         # A GPU partition ends at the first op that waits for float16 weights, so those come first.

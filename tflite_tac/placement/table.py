@@ -9,7 +9,7 @@ from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.graph.facts import dequantizes_constant, predecessors
 from tflite_tac.hardware.device import ACCEPTED, Device, Verdict
 from tflite_tac.hardware.target import Target
-from tflite_tac.placement.calls import call, is_cpu_only, partition_calls
+from tflite_tac.placement.calls import call, is_cpu_only, partition_calls, slowdown
 from tflite_tac.placement.problem import HOST, Flow, Problem
 
 
@@ -85,7 +85,7 @@ def _asked(
 ) -> tuple[list[int], list[list[Verdict]], list[tuple[float, ...]]]:
     """Which ops are alike, the verdicts by device, and the costs by op."""
     ops, devices = subgraph.ops, target.devices
-    reused = _reusable(subgraph, known) if known else {}
+    reused = _reusable(subgraph, known) if known and not is_cpu_only(subgraph) else {}
     alike = _alike_again(subgraph, reused) if reused else first_alike(subgraph)
     verdicts: list[list[Verdict]] = [[] for _ in devices]
     for index, (device, column) in enumerate(zip(devices, verdicts, strict=True)):
@@ -216,13 +216,14 @@ def call_cost(target: Target) -> float:
 
 def _as_enforced(model: Model, target: Target, tables: list[CostTable]) -> list[CostTable]:
     """With the prices of the calls and the CPU-only subgraphs that an enforced plan has."""
-    calls, slowdown = partition_calls(model), target.devices[target.cpu].without_xnnpack
+    calls, cpu = partition_calls(model), target.devices[target.cpu]
     for index, table in enumerate(tables):
-        own, factor = calls.get(index, {}), slowdown if is_cpu_only(table.subgraph) else 1
-        if own or factor != 1:
+        own, is_slowed = calls.get(index, {}), is_cpu_only(table.subgraph)
+        if own or is_slowed:
+            factors = [slowdown(op, cpu) if is_slowed else 1 for op in table.subgraph.ops]
             costs = [
                 (call_cost(target),) * len(row) if op in own else tuple(c * factor for c in row)
-                for op, row in enumerate(table.problem.costs)
+                for op, (row, factor) in enumerate(zip(table.problem.costs, factors, strict=True))
             ]
             tables[index] = replace(table, problem=replace(table.problem, costs=costs), calls=own)
     return tables

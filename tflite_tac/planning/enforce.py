@@ -14,6 +14,7 @@ from tflite_tac.placement.cut import unpackers
 from tflite_tac.placement.enforcement import Enforcer
 from tflite_tac.placement.forecast import Forecast, forecast_model, graph_hazards, outermost_caller
 from tflite_tac.placement.layout import ACCELERATOR, Layout
+from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.plan import Plan, lifted_pins
 from tflite_tac.report.wording import cost
 from tflite_tac.rewrites.candidate import Candidate
@@ -106,17 +107,15 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
         warning = f"the plan is not enforced, because the model would not run anyway: {reason}"
         return start.after(PassResult(forecast.model, warnings=[warning])), start.plan
 
-    cpu_only, doubtful = _doubtful(forecast)
     asked = lifted_pins(forecast, start.pins)
+    cpu_only, doubtful = _doubtful(forecast, asked)
     pins = [dict.fromkeys(ops, cpu) | own for own, ops in zip(asked, doubtful, strict=True)]
     first = enforcer = Enforcer(forecast, start.strategy, pins)
     for attempt in count(1):
         layouts = _layouts(enforcer, cpu_only)
         bodies = _bodies(enforcer, layouts, cpu_only)
         raised = with_partitions_raised(forecast.model, layouts, bodies)
-        if (after := start.after(raised)) is not start:
-            # `after` reuses each op's verdict, which does not hold under a subgraph's new name.
-            after = replace(after, forecast=forecast_model(raised.model, forecast.target))
+        after = start.after(raised)
         if not (misplaced := list(_misplaced(layouts, raised, after.forecast))):
             break
         closing = {index for (index, _), reason in misplaced if reason is None} - cpu_only
@@ -133,8 +132,9 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
     return after, _plan(after.forecast, forecast, first.plan)
 
 
-def _doubtful(forecast: Forecast) -> tuple[set[int], list[set[int]]]:
-    """The subgraphs that delegates must skip, and by subgraph the ops that may stop the load."""
+def _doubtful(forecast: Forecast, pins: Pins) -> tuple[set[int], list[set[int]]]:
+    """The subgraphs that delegates must skip, and by subgraph the further ops to keep off the GPU:
+    those that may stop the load, and the bodies of composites that are pinned to the CPU."""
     model = forecast.model
     closed = {each.subgraph for each in forecast.hazards if each.hazard.kind == _DYNAMIC}
     doubtful: list[set[int]] = [set() for _ in model.subgraphs]
@@ -148,7 +148,14 @@ def _doubtful(forecast: Forecast) -> tuple[set[int], list[set[int]]]:
         if hazard.kind == _DYNAMIC
         for callee in model.subgraphs[index].ops[op].called_subgraphs
     )
-    for index in unsized:
+    pinned = (
+        subgraph.ops[op]
+        for subgraph, own in zip(model.subgraphs, pins, strict=True)
+        for op, device in own.items()
+        if device != ACCELERATOR
+    )
+    bodies = (i for op in pinned if op.type == "STABLEHLO_COMPOSITE" for i in op.called_subgraphs)
+    for index in (*unsized, *model.reachable(bodies)):
         if not forecast.tables[index].caller:
             doubtful[index].update(range(len(model.subgraphs[index].ops)))
     return closed.union(unsized), doubtful

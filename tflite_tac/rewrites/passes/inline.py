@@ -23,6 +23,7 @@ from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.edit import with_tensors
 from tflite_tac.graph.facts import dequantizes_constant, has_side_effects, is_pure
 from tflite_tac.limits import MAX_UNROLLED_OPS, MAX_UNROLLED_STEPS
+from tflite_tac.placement.calls import steered_subgraphs
 from tflite_tac.rewrites.builder import Builder, Declined
 from tflite_tac.rewrites.emit.lists import Lists
 from tflite_tac.rewrites.passes.editing import (
@@ -46,8 +47,9 @@ def with_calls_inlined(
     model: Model, allowed: Container[str], refused: Container[Op], pinned: set[int]
 ) -> PassResult:
     """`allowed` holds names from STEPS. A composite is inlined only if it is `refused`, and no
-    subgraph that is `pinned` is.
+    subgraph that is `pinned`, or that holds an enforced plan, is.
     """
+    pinned = pinned | steered_subgraphs(model)
     wanted = {
         op
         for subgraph in model.subgraphs
