@@ -1,12 +1,13 @@
 """Build the inputs of speed.py in a folder."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tflite_tac.files import write_file
-from tflite_tac.graph import Model, Tensor
+from tflite_tac.graph import Model, SparseDimension, Sparsity, Tensor
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_chunks
 
@@ -39,6 +40,36 @@ def dense_layers(width: int) -> Model:
         weights = graph.constant(rng.random((width, width), np.float32) / width)
         x = graph.op("FULLY_CONNECTED", [x, weights, None])
     return graph.model(graph.op("SQUEEZE", [x], [width], squeeze_dims=[0]))
+
+
+def float16_layers() -> Model:
+    """1 GiB of float16 weights. Each is a left operand, so a rule must transpose it."""
+    graph, rng, width = GraphBuilder(), np.random.default_rng(0), 4096
+    x, values = (
+        graph.input([width, 4]),
+        (rng.random((width, width), np.float32) / width).astype("f2"),
+    )
+    for _ in range(32):
+        weights = graph.tensor([width, width])
+        graph.add("DEQUANTIZE", [graph.constant(values, "FLOAT16")], [weights], version=3)
+        x = graph.op("BATCH_MATMUL", [weights, x], [width, 4])
+    return graph.model(x)
+
+
+def sparse_layers() -> Model:
+    """1 GiB of weights that keep every other block of four, and must be stored dense."""
+    graph, rng, width = GraphBuilder(), np.random.default_rng(0), 2048
+    blocks = width // 8
+    segments = np.arange(width + 1, dtype="<i4") * blocks
+    indices = np.tile(np.arange(blocks, dtype="<u2") * 2, width)
+    levels = SparseDimension(width), SparseDimension(0, segments, indices), SparseDimension(4)
+    sparsity = Sparsity((0, 1, 2), (1,), levels)
+    x, values = graph.input([1, width]), rng.random(4 * len(indices), np.float32) / width
+    for _ in range(114):
+        weights = replace(graph.constant(values), shape=(width, width), sparsity=sparsity)
+        source, x = x, graph.tensor([1, width])
+        graph.add("FULLY_CONNECTED", [source, weights, None], [x], version=8)
+    return graph.model(x)
 
 
 def transformer(ops: int, stuck: bool) -> Model:
@@ -97,6 +128,8 @@ INPUTS = {
     "stuck transformer": lambda: transformer(8_000, stuck=True),
     "0.1 GiB": lambda: dense_layers(648),
     "1 GiB": lambda: dense_layers(2048),
+    "1 GiB of float16": float16_layers,
+    "1 GiB sparse": sparse_layers,
 }
 
 if __name__ == "__main__":

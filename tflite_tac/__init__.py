@@ -6,7 +6,7 @@ The names in `__all__` are the public API. Every submodule is internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tflite_tac.errors import ModelError, OutputError, TacError, UsageError
+from tflite_tac.errors import ModelError, OutOfMemoryError, OutputError, TacError, UsageError
 from tflite_tac.version import __version__
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ __all__ = [
     "Hardware",
     "ModelError",
     "OpView",
+    "OutOfMemoryError",
     "OutputError",
     "Report",
     "RuntimeMetadata",

@@ -1,7 +1,9 @@
 """The package's exceptions. Each message is one line that names the cause."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TacError(Exception):
@@ -18,6 +20,25 @@ class UsageError(TacError, ValueError):
 
 class OutputError(TacError):
     """A result could not be written. Whatever was at that path is unchanged."""
+
+
+class OutOfMemoryError(TacError, MemoryError):
+    """The work needs more memory than this process can have. Nothing was written."""
+
+    def __init__(self, message: str = "out of memory; free some, or raise the limit") -> None:
+        super().__init__(message)
+
+
+@contextmanager
+def needing_memory() -> Iterator[None]:
+    """Turn a failed allocation or mapping into the package's own error. Also a decorator."""
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        is_known = isinstance(error, TacError)
+        if is_known or (isinstance(error, OSError) and error.errno != errno.ENOMEM):
+            raise
+        raise OutOfMemoryError from error
 
 
 def cannot(verb: str, path: object, error: Exception) -> str:

@@ -12,6 +12,7 @@ import pytest
 import tflite_tac
 from tests import corpus
 from tests.cli import tac
+from tests.fixtures.models import chain
 from tests.report import models
 from tflite_tac.cli import execute
 from tflite_tac.gate.judge import judge
@@ -308,3 +309,10 @@ def test_the_outputs_suffix_picks_the_form_unless_a_flag_does(command, name, sta
 
     tac(command, "clean.tflite", "-o", name, "--format", "markdown")
     assert Path(name).read_text().startswith("### ")
+
+
+@pytest.mark.parametrize(("spare_bytes", "failures"), [(0, []), (-1, ["max-size-mb"])])
+def test_the_size_budget_counts_the_bytes_of_the_file(spare_bytes, failures):
+    data = model_bytes(chain("g"))
+    (model,) = tflite_tac.check(data, max_size_mb=(len(data) + spare_bytes) / 1e6).models
+    assert [failure.check for failure in model.failures] == failures

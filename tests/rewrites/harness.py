@@ -62,7 +62,7 @@ def assert_declines(model, rule, reason, **options):
 
 def assert_reaches_gpu(runtime, model, *, inputs=None, tolerance=None, **options):
     """After --rewrite, the real accelerator runs every op and gives the right output."""
-    result = rewritten(model, rewrite=True, **options)
+    result = rewritten(model, **options | {"rewrite": True})
     assert result.report.forecast.cpu_ops == 0, result.report.render(ops=True)
     assert not result.report.hazards
     result.verify(runtime, gpu=True, inputs=inputs, tolerance=tolerance)

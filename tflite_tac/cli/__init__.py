@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from tflite_tac.cli import console
-from tflite_tac.errors import TacError
+from tflite_tac.errors import TacError, needing_memory
 from tflite_tac.version import __version__
 
 # Each is a function of that name in the module of that name.
@@ -57,7 +57,8 @@ def execute(arguments: list[str]) -> int:
     # Only the command in use is imported.
     app = make_app((arguments[0],) if arguments and arguments[0] in COMMANDS else COMMANDS)
     try:
-        status = app(arguments, prog_name="tflite-tac", standalone_mode=False)
+        with needing_memory():
+            status = app(arguments, prog_name="tflite-tac", standalone_mode=False)
     except TacError as error:
         console.error(str(error))
         return _BAD_INPUT

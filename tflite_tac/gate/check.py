@@ -55,6 +55,7 @@ def check(
     max_cpu_ops: int | None = None,
     min_gpu_share: float | str | None = None,
     max_latency_ms: float | None = None,
+    max_size_mb: float | None = None,
     max_risks: int | None = None,
     allow_fallback: Texts | None = None,
     waive: Texts | None = None,
@@ -161,12 +162,12 @@ def _judged(job: _Job, model: Path | bytes | Source) -> ModelCheck:
         # Pins were written for today's model, and change no forecast.
         earlier = plan_file(read_model(baseline), Planning(planning.target, "greedy"))
         baseline = baseline_of(earlier.report.to_dict())
-    outcome = judge(job.input.name, planned.report, job.budgets, baseline)
+    outcome = judge(job.input.name, planned.report, job.budgets, baseline, file.source.size)
     if outcome.failures:
         # Trying rewrites takes time, so only a failure is told which of them would help.
         pins = resolve_pins(file.model, planning.target, planning.filters).pins
         report = advised(planned, planning, pins).report
-        outcome = judge(job.input.name, report, job.budgets, baseline)
+        outcome = judge(job.input.name, report, job.budgets, baseline, file.source.size)
     return outcome
 
 

@@ -22,13 +22,15 @@ from tflite_tac.report.wording import cost, counted, located, number, short, som
 _ROUNDING = 1 + 1e-9
 
 
-def judge(path: str, report: Report, budgets: Budgets, baseline: Baseline | None) -> ModelCheck:
+def judge(
+    path: str, report: Report, budgets: Budgets, baseline: Baseline | None, file_bytes: int = 0
+) -> ModelCheck:
     failures: list[Failure] = []
     waived: list[Failure] = []
     for names, failure in _dangers(report):
         (waived if budgets.waive & {failure.check, *names} else failures).append(failure)
     failures += [*_cpu_ops(report, budgets), *_share(report, budgets), *_latency(report, budgets)]
-    failures += _risks(report, budgets)
+    failures += [*_size(file_bytes, budgets), *_risks(report, budgets)]
     newly = None
     if baseline:
         _require_comparable(report, baseline)
@@ -101,6 +103,12 @@ def _latency(report: Report, budgets: Budgets) -> Iterator[Failure]:
     if (value := slowest / UNITS_PER_MS[report.cost_unit]) > limit * _ROUNDING:
         message = f"{name} takes an estimated {_apart(value, limit)} ms; the limit is {limit:g} ms"
         yield Failure("max-latency-ms", value, limit, message, *costly(report, subgraphs))
+
+
+def _size(file_bytes: int, budgets: Budgets) -> Iterator[Failure]:
+    if (limit := budgets.max_size_mb) is not None and (value := file_bytes / 1e6) > limit:
+        message = f"the file has {_apart(value, limit)} MB; the limit is {limit:g} MB"
+        yield Failure("max-size-mb", value, limit, message, [], [])
 
 
 def _require_comparable(report: Report, baseline: Baseline) -> None:

@@ -9,6 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tflite_tac.graph.storage import stored, will_read
+
 NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     name: np.dtype(name.lower()).newbyteorder("<")
     for name in (
@@ -129,6 +131,7 @@ class Tensor:
             return None
         if min(self.shape, default=0) < 0 or not self.elements:
             return None
+        will_read(self.data)
         return np.frombuffer(self.data, dtype, self.elements).reshape(self.shape)
 
     def ints(self) -> tuple[int, ...] | None:
@@ -147,6 +150,6 @@ def constant(
     values: ArrayLike, dtype: str, name: str = "", quantization: Quantization | None = None
 ) -> Tensor:
     """A new constant tensor that holds `values` converted to `dtype`."""
-    array = np.asarray(values, NUMPY_TYPES[dtype])
-    data = memoryview(array.tobytes())
+    array = values if isinstance(values, np.ndarray) else np.asarray(values, NUMPY_TYPES[dtype])
+    data = stored(array, NUMPY_TYPES[dtype])
     return Tensor(name, dtype, array.shape, quantization=quantization, data=data)

@@ -85,6 +85,9 @@ class Budgets:
     tolerance: Annotated[
         float, _as_slack("How much worse than the baseline may pass. [default: 2%]", "SHARE")
     ] = 0.02
+    max_size_mb: Annotated[
+        float | None, _as_number("The largest that the file may be, in millions of bytes.", "MB")
+    ] = None
     max_risks: Annotated[int | None, _as_count("The most risks that may be left.", "N")] = None
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from tflite_tac.errors import needing_memory
 from tflite_tac.graph import Model
 from tflite_tac.placement.blockers import blockers
 from tflite_tac.placement.forecast import Forecast, forecast_model
@@ -38,6 +39,7 @@ class Draft:
     finish: "Callable[[Candidate], Planned]"
 
 
+@needing_memory()
 def plan_file(
     file: ModelFile, planning: Planning, stored: Stored | None = None, *, advise: bool = False
 ) -> Planned:
@@ -102,6 +104,7 @@ def _forecast(file: ModelFile, model: Model, planning: Planning) -> Forecast:
     return forecast_model(model, planning.target.configured(measured=measured))
 
 
+@needing_memory()
 def advised(planned: Planned, planning: Planning, pins: Pins) -> Planned:
     if not (planned.report.blockers or planned.report.hazards):
         return planned

@@ -96,13 +96,18 @@ class Columns:
         return offsets
 
     def _gather(self, format: str, addresses: Ints) -> NDArray[Any]:
-        dtype = np.dtype(f"<{format}")
-        count = len(self.reader.data) - dtype.itemsize + 1
-        if len(addresses) and addresses.max() >= count:
-            raise struct.error("a field lies past the file")
-        # A number starts at every byte, since a file need not be aligned.
-        numbers: NDArray[Any] = np.ndarray((count,), dtype, self.reader.data, strides=(1,))
-        return numbers[addresses]
+        return gather(self.reader.data, format, addresses)
+
+
+def gather(data: bytes | memoryview, format: str, addresses: Ints) -> NDArray[Any]:
+    """The number at each address, by its `struct` code."""
+    dtype = np.dtype(f"<{format}")
+    count = len(data) - dtype.itemsize + 1
+    if len(addresses) and addresses.max() >= count:
+        raise struct.error("a field lies past the file")
+    # A number starts at every byte, since a file need not be aligned.
+    numbers: NDArray[Any] = np.ndarray((count,), dtype, data, strides=(1,))
+    return numbers[addresses]
 
 
 _PLACEHOLDER_OFFSET = 1

@@ -6,6 +6,7 @@ are, with whatever this package doesn't understand:
     [ plan head | graph head, after a rewrite | the original bytes ]
 
 The plan head is marked, and the next annotation replaces it. A graph head stays for good.
+Where it leaves much dead behind it, `compaction` cuts that out.
 """
 
 from __future__ import annotations
@@ -14,16 +15,17 @@ import os
 import struct
 import zlib
 from bisect import bisect_left
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tflite_tac.errors import ModelError
+from tflite_tac.errors import ModelError, needing_memory
 from tflite_tac.graph import Model
 from tflite_tac.serde import schema
 from tflite_tac.serde.appended_zip import Offset, find_zip
 from tflite_tac.serde.reader import ModelFile, blaming
 from tflite_tac.serde.root import HEAD_ALIGNMENT, Root
 from tflite_tac.serde.source import PathLike, Source
+from tflite_tac.serde.spliced import Patches, Pieces
 from tflite_tac.serde.tables import MAX_FLATBUFFER_BYTES, Reader, Table, Writer
 
 # Root offset, file identifier, mark, head length, checksum of the rest of the head.
@@ -42,6 +44,7 @@ class EditedFile:
     patches: list[tuple[int, bytes]] = field(default_factory=list)
     """(position in the source, new bytes), ascending."""
     end: int | None = None
+    warnings: Sequence[str] = ()
 
     @property
     def size(self) -> int:
@@ -67,6 +70,20 @@ class EditedFile:
             yield patched
 
 
+@dataclass(frozen=True, kw_only=True)
+class _RewrittenFile(EditedFile):
+    pieces: Pieces
+    changes: Patches
+
+    @property
+    def size(self) -> int:
+        return self.pieces.size
+
+    def chunks(self) -> Iterator[bytes | bytearray]:
+        return self.pieces.chunks(self.source, self.changes)
+
+
+@needing_memory()
 def edit_file(file: ModelFile, model: Model, entries: Mapping[str, bytes]) -> EditedFile:
     """The file with `model` as its graph, and with these metadata entries set."""
     if model is file.model and _already_holds(model, entries):
@@ -79,13 +96,25 @@ def edit_file(file: ModelFile, model: Model, entries: Mapping[str, bytes]) -> Ed
         _refuse_hidden_offsets(file)
         root = Root.read(table, start)
         free_slots = _free_slots(file, table, root, entries)
-        head = b""
-        if model is not file.model:
-            from tflite_tac.serde.graph_head import write_graph_head
+        if model is file.model:
+            head = _plan_head(root, entries, free_slots)
+            return EditedFile(file.source, head, start, _moved_offsets(file, len(head) - start))
 
-            head = write_graph_head(file, model, table, start, root)
-        head = _plan_head(root, entries, free_slots) + head
-        return EditedFile(file.source, head, start, _moved_offsets(file, len(head) - start))
+        from tflite_tac.serde.rewritten import rewritten_body
+
+        body = rewritten_body(file, model, table, start)
+        head = _plan_head(body.root, entries, free_slots)
+        _check_reach(body.flatbuffer_end, body.absolute, len(head))
+        patches = [
+            Patches.of([each.address], [each.target + len(head)], each.width)
+            for each in body.absolute
+        ]
+        return _RewrittenFile(
+            file.source,
+            warnings=body.warnings,
+            pieces=Pieces([head, *body.pieces.items]),
+            changes=Patches.joined([*body.patches, *patches], len(head)),
+        )
 
 
 def _already_holds(model: Model, entries: Mapping[str, bytes]) -> bool:
@@ -185,6 +214,11 @@ def _moved_offsets(file: ModelFile, shift: int) -> list[tuple[int, bytes]]:
     if archive := find_zip(file.data, after=file.payloads.end):
         offsets += archive.offsets
         flatbuffer_end = min(flatbuffer_end, archive.start)
+    _check_reach(flatbuffer_end, offsets, shift)
+    return sorted((o.address, (o.target + shift).to_bytes(o.width, "little")) for o in offsets)
+
+
+def _check_reach(flatbuffer_end: int, offsets: Iterable[Offset], shift: int) -> None:
     if flatbuffer_end + shift > MAX_FLATBUFFER_BYTES:
         raise ModelError(
             "the additions would take its flatbuffer past the format's 2 GB; "
@@ -192,4 +226,3 @@ def _moved_offsets(file: ModelFile, shift: int) -> list[tuple[int, bytes]]:
         )
     if any(offset.target + shift >= 256**offset.width - 1 for offset in offsets):
         raise ModelError("its appended zip would move past 4 GB, and it is no zip64")
-    return sorted((o.address, (o.target + shift).to_bytes(o.width, "little")) for o in offsets)

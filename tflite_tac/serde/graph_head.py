@@ -1,6 +1,7 @@
 """A head that holds a changed graph, and points at the old tables for all that is unchanged."""
 
 import struct
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -17,9 +18,27 @@ _OPTION_TAGS = (schema.Operator.builtin_options_type, schema.Operator.builtin_op
 _OPTION_TABLES = (schema.Operator.builtin_options, schema.Operator.builtin_options_2)
 
 
-def write_graph_head(file: ModelFile, model: Model, table: Table, start: int, root: Root) -> bytes:
-    """`model` is any edit of the file's. Objects with an `origin` must come from this file."""
-    return _GraphWriter(file, table, start, root).write(model)
+def write_graph_head(
+    file: ModelFile,
+    model: Model,
+    table: Table,
+    start: int,
+    root: Root,
+    placed: Mapping[int, Mapping[Field, int]],
+    dead: Collection[int],
+) -> tuple[bytes, dict[int, int]]:
+    """The head, and the buffer of each constant, by the id of its data.
+
+    `model` is any edit of the file's. Objects with an `origin` must come from this file. `placed`
+    has the Buffer fields of the constants that go elsewhere, and the `dead` buffers become empty.
+    """
+    writer = _GraphWriter(file, table, start, root)
+    for index in dead:
+        if index < len(root.buffers):
+            root.add_buffer(writer.writer, {}, index)
+    for key, fields in placed.items():
+        writer.buffers[key] = root.add_buffer(writer.writer, fields)
+    return writer.write(model), writer.buffers
 
 
 class _GraphWriter:
@@ -182,7 +201,7 @@ class _GraphWriter:
 
     def _buffer_for(self, data: memoryview) -> int:
         if id(data) not in self.buffers:
-            self.buffers[id(data)] = self.root.add_buffer(self.writer, data)
+            self.buffers[id(data)] = self.root.add_buffer(self.writer, {schema.Buffer.data: data})
         return self.buffers[id(data)]
 
     def _old(self, position: int) -> Ref:

@@ -8,14 +8,12 @@ from tflite_tac.errors import ModelError
 from tflite_tac.graph import Metadata, Model, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, encode, schema
 from tflite_tac.serde.options import write_options
-from tflite_tac.serde.tables import Ref, Writer
+from tflite_tac.serde.tables import MAX_INLINE_BYTES, Ref, Writer
 
 Bytes = bytes | memoryview
 
 _ALIGNMENT = 16
 _NO_BYTES = memoryview(b"")
-# Leaves room for the tables, under the 2 GB that a flatbuffer can address.
-_MAX_INLINE_BYTES = 2**31 - 2**27
 
 
 def model_bytes(model: Model) -> bytes:
@@ -28,7 +26,7 @@ def model_chunks(model: Model, *, outside_buffers: bool = False) -> Iterator[Byt
     Buffers are addressed by absolute offset when they outgrow a flatbuffer, or on request.
     """
     head, buffers = _ModelWriter(model).write(None)
-    if outside_buffers or sum(len(data) + 2 * _ALIGNMENT for data in buffers) > _MAX_INLINE_BYTES:
+    if outside_buffers or sum(len(data) + 2 * _ALIGNMENT for data in buffers) > MAX_INLINE_BYTES:
         # Offsets count the head, whose length does not depend on their values.
         placeholder, _ = _ModelWriter(model).write(_ALIGNMENT)
         head, buffers = _ModelWriter(model).write(len(placeholder))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tflite_tac import limits
-from tflite_tac.errors import ModelError
+from tflite_tac.errors import ModelError, needing_memory
 from tflite_tac.graph import Metadata, Model, Op, Signature, Subgraph, Tensor
 from tflite_tac.serde import control_dependencies, schema
 from tflite_tac.serde.bundles.reader import model_source
@@ -36,6 +36,7 @@ class ModelFile:
     """Other files that hold weights: absolute, or relative to the model's folder."""
 
 
+@needing_memory()
 def read_model(model: ModelInput | Source) -> ModelFile:
     """Raises ModelError, naming the file and the cause, for anything but a whole model."""
     source = model_source(model)
@@ -92,7 +93,7 @@ class _ModelReader:
         model = replace(model, subgraphs=tuple(subgraphs))
         _check_calls(model)
         groups = self.root.tables(schema.Model.external_buffer_groups)
-        external = [group.string(schema.EXTERNAL_GROUP_NAME) for group in groups]
+        external = [group.string(schema.ExternalBufferGroup.name) for group in groups]
         data = self.root.reader.data
         return ModelFile(source, data, model, tensors, self.buffers, self.payloads, external)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,11 +60,13 @@ class Root:
             ],
         )
 
-    def add_buffer(self, writer: Writer, data: bytes | memoryview, slot: int | None = None) -> int:
+    def add_buffer(
+        self, writer: Writer, fields: Mapping[Field, Any], slot: int | None = None
+    ) -> int:
         if not self.buffers:
             # Buffer 0 stands for "no data".
             self.buffers.append(writer.table({}))
-        table = writer.table({schema.Buffer.data: data})
+        table = writer.table(fields)
         if slot is None:
             self.buffers.append(table)
             return len(self.buffers) - 1
@@ -73,7 +76,7 @@ class Root:
     def add_metadata(
         self, writer: Writer, name: str, data: bytes | memoryview, slot: int | None = None
     ) -> None:
-        buffer = self.add_buffer(writer, data, slot)
+        buffer = self.add_buffer(writer, {schema.Buffer.data: data}, slot)
         table = writer.table({schema.Metadata.name: name, schema.Metadata.buffer: buffer})
         self.metadata.append(Entry(name, buffer, table))
 
@@ -89,7 +92,13 @@ class Root:
             schema.Model.metadata: [entry.table for entry in self.metadata],
         }
         head = writer.finish(writer.table(values), HEAD_ALIGNMENT, schema.IDENTIFIER)
-        self.pointers = {field: Ref(ref - len(head)) for field, ref in self.pointers.items()}
-        self.buffers = [Ref(ref - len(head)) for ref in self.buffers]
-        self.metadata = [Entry(e.name, e.buffer, Ref(e.table - len(head))) for e in self.metadata]
+        self.move(lambda refs: [ref - len(head) for ref in refs])
         return head
+
+    def move(self, moved: Callable[[list[Ref]], list[int]]) -> None:
+        """Follow the tables to their new places."""
+        pointers = map(Ref, moved(list(self.pointers.values())))
+        self.pointers = dict(zip(self.pointers, pointers, strict=True))
+        self.buffers = list(map(Ref, moved(self.buffers)))
+        tables = zip(self.metadata, moved([entry.table for entry in self.metadata]), strict=True)
+        self.metadata = [Entry(entry.name, entry.buffer, Ref(table)) for entry, table in tables]

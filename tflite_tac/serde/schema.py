@@ -115,7 +115,22 @@ SPARSE_INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "|u1"}
 SPARSE_INDEX_VALUES = Field(0, "bytes")
 
 
-EXTERNAL_GROUP_NAME = Field(0, "string")
+class VariantSubType:
+    shape = Field(0, "numbers", "i")
+    type = Field(1, "scalar", "b")
+    has_rank = Field(2, "scalar", "?", False)
+
+
+class ExternalBufferGroup:
+    name = Field(0, "string")
+
+
+class ExternalBuffer:
+    id = Field(0, "scalar", "I")
+    group = Field(1, "scalar", "I")
+    offset = Field(2, "scalar", "Q")
+    length = Field(3, "scalar", "Q")
+    packing = Field(4, "string")
 
 
 class Buffer:
@@ -133,6 +148,7 @@ class SignatureDef:
     inputs = Field(0, "tables")
     outputs = Field(1, "tables")
     signature_key = Field(2, "string")
+    deprecated_tag = Field(3, "string")
     subgraph_index = Field(4, "scalar", "I")
 
 

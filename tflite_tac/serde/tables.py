@@ -18,6 +18,8 @@ from tflite_tac.errors import ModelError
 from tflite_tac.limits import read_budget
 
 MAX_FLATBUFFER_BYTES = 2**31 - 1
+MAX_INLINE_BYTES = 2**31 - 2**27
+"""Of buffers within the flatbuffer. It leaves room for the tables."""
 
 _U16 = struct.Struct("<H").unpack_from
 _I32 = struct.Struct("<i").unpack_from

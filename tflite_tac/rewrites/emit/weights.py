@@ -37,15 +37,18 @@ def at_rank(build: Builder, tensor: Tensor, rank: int) -> Tensor:
     return reshaped(build, tensor, (1,) * (rank - tensor.rank) + dims(tensor))
 
 
-def quantized_at_rank_4(weights: Tensor) -> Tensor:
-    """`at_rank` for a constant that may have a scale for each channel."""
-    added, found = 4 - weights.rank, weights.quantization
+def quantized_at_rank(weights: Tensor, rank: int) -> Tensor:
+    """A constant that may have a scale for each channel, with more or fewer leading axes of 1."""
+    added, found = rank - weights.rank, weights.quantization
     if not added or found is None:
         return weights
-    scales = replace(found, axis=found.axis + added)
-    return Tensor(
-        weights.name, weights.dtype, (1,) * added + weights.shape, (), scales, weights.data
-    )
+    scales = replace(found, axis=max(found.axis + added, 0))
+    shape = (1,) * added + weights.shape[max(-added, 0) :]
+    return Tensor(weights.name, weights.dtype, shape, (), scales, weights.data)
+
+
+def quantized_at_rank_4(weights: Tensor) -> Tensor:
+    return quantized_at_rank(weights, 4)
 
 
 def transposed(build: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor:

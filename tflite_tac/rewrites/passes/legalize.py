@@ -196,6 +196,19 @@ def earlier_twin(op: Op, seen: dict[object, Tensor]) -> Tensor | None:
         return None
     (output,) = op.outputs
     values = tuple((bytes(t.data or b""), t.dtype, t.shape, t.quantization) for t in operands)
-    key = (op.type, op.input(0), values, output.dtype, dims(output), output.quantization)
+    source = op.input(0)
+    # Each reader of shared weights may show them in a tensor of its own.
+    read = source if not source or source.data is None else _stored_as(source)
+    key = (op.type, read, values, output.dtype, dims(output), output.quantization)
     earlier = seen.setdefault(key, output)
     return None if earlier is output else earlier
+
+
+def _stored_as(constant: Tensor) -> Hashable:
+    return (
+        id(constant.data),
+        constant.dtype,
+        constant.shape,
+        constant.quantization,
+        constant.sparsity,
+    )

@@ -15,6 +15,7 @@ from tflite_tac.analysis.undefined import FOLLOWED, as_partial, partial_values
 from tflite_tac.graph import Op, SparseDimension, Sparsity, Tensor
 from tflite_tac.graph.facts import dequantizes_constant, moved
 from tflite_tac.graph.ops import SELECTS
+from tflite_tac.graph.storage import will_read
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, Declined, check_size, operands, values_of
 from tflite_tac.rewrites.emit.basics import MAX_MADE_UP_BYTES, activated, clone_op
@@ -30,6 +31,8 @@ _SHORT_ELEMENTS = 4096
 # A product is worked out in float64, so its weights take 8 bytes each for a moment.
 _MAX_WEIGHT_ELEMENTS = 2**22
 _MAX_LOOKS = 32
+# Each takes several 8-byte indices while a sparse constant is made dense.
+_BATCH_ELEMENTS = 2**20
 
 
 @rule("fold-constants", FOLDABLE, canonical=True)
@@ -198,13 +201,25 @@ def _dense_values(tensor: Tensor) -> NDArray[Any]:
     available = len(tensor.data) // dtype.itemsize
     # Each node of a level needs a stored value or segment, which bounds the work by the file.
     lengths = [len(level.segments) for level in sparsity.dimensions if level.segments is not None]
-    offsets: NDArray[Any] = np.zeros(1, np.int64)
-    for level, size, step in zip(sparsity.dimensions, sizes, steps, strict=True):
-        offsets = _descend(offsets, level, size, step, max([available, *lengths]))
-    if len(offsets) > available:
-        raise Declined(f"{tensor.name!r} has fewer values than indices")
-    dense = np.zeros(tensor.elements, dtype)
-    dense[offsets] = np.frombuffer(tensor.data, dtype, len(offsets))
+    most, levels = (
+        max([available, *lengths]),
+        list(zip(sparsity.dimensions, sizes, steps, strict=True)),
+    )
+    values, dense = np.frombuffer(tensor.data, dtype, available), np.zeros(tensor.elements, dtype)
+    # Runs of a level's nodes: the level, the first one's number, and their dense offsets.
+    waiting: list[tuple[int, int, NDArray[Any]]] = [(0, 0, np.zeros(1, np.int64))]
+    while waiting:
+        depth, first, offsets = waiting.pop()
+        if depth == len(levels):
+            if first + len(offsets) > available:
+                raise Declined(f"{tensor.name!r} has fewer values than indices")
+            will_read(tensor.data, len(offsets) * (dtype.itemsize + 4))
+            dense[offsets] = values[first : first + len(offsets)]
+        elif len(offsets) > 1 and len(offsets) * sizes[depth] > _BATCH_ELEMENTS:
+            half = len(offsets) // 2
+            waiting += [(depth, first + half, offsets[half:]), (depth, first, offsets[:half])]
+        else:
+            waiting.append((depth + 1, *_descend(first, offsets, *levels[depth], most)))
     return dense.reshape(tensor.shape)
 
 
@@ -231,19 +246,19 @@ def _levels(shape: tuple[int, ...], sparsity: Sparsity) -> tuple[list[int], list
 
 
 def _descend(
-    offsets: NDArray[Any], level: SparseDimension, size: int, step: int, most: int
-) -> NDArray[Any]:
-    """From the dense offsets of one level's nodes to those of their children."""
+    first: int, offsets: NDArray[Any], level: SparseDimension, size: int, step: int, most: int
+) -> tuple[int, NDArray[Any]]:
+    """From a run of one level's nodes to the run of their children."""
     if level.segments is None or level.indices is None:
-        if level.size != size or len(offsets) * size > most:
+        if level.size != size or (first + len(offsets)) * size > most:
             raise Declined("a dense level does not fit the shape, or the stored values")
-        return np.ravel(offsets[:, None] + np.arange(size) * step)
-    segments = level.segments[: len(offsets) + 1].astype(np.int64)
+        return first * size, np.ravel(offsets[:, None] + np.arange(size) * step)
+    segments = level.segments[first : first + len(offsets) + 1].astype(np.int64)
     counts = np.diff(segments)
-    is_whole = len(counts) == len(offsets) and segments[0] == 0
+    is_whole = len(segments) == len(offsets) + 1 and (first or segments[0] == 0)
     if not is_whole or counts.min(initial=0) < 0 or segments[-1] > len(level.indices):
         raise Declined("the segments do not fit the indices")
-    indices = level.indices[: segments[-1]].astype(np.int64)
+    indices = level.indices[segments[0] : segments[-1]].astype(np.int64)
     if indices.min(initial=0) < 0 or indices.max(initial=0) >= size:
         raise Declined("a sparse index is out of range")
-    return np.ravel(np.repeat(offsets, counts) + indices * step)
+    return int(segments[0]), np.ravel(np.repeat(offsets, counts) + indices * step)

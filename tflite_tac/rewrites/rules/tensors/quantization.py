@@ -30,6 +30,7 @@ _ARITHMETIC = group(
 _SIMPLE = {*_ARITHMETIC, *MOVERS, "QUANTIZE", "DEQUANTIZE"}
 # QUANTIZE overflows on what these can give, where their quantized kernels saturate.
 _UNBOUNDED = ("DIV", "EXP", "LOG", "REDUCE_PROD", "RSQRT")
+_MAX_WIDENED = 2**14
 
 
 class _Edge(Op):
@@ -77,6 +78,8 @@ def join_float_regions(op: Op, build: Builder) -> Tensor | list[Tensor]:
 def _conversion_in_float(op: Op, build: Builder) -> Tensor:
     (source,) = operands(op, 1)
     if op.type == "DEQUANTIZE" and source.is_constant and source.is_quantized:
+        if source.elements > _MAX_WIDENED:
+            raise Declined("its weights would take four times the room as floats")
         return _as_float(build, source)
     if not _is_quantized(source):
         raise Declined("it reads no quantized tensor")
