@@ -21,6 +21,7 @@ class AnnotatedBundle(Annotated):
         report: Any = bundle_report(bundle, {name: each.report for name, each in models.items()})
         edited = edit_bundle(bundle, {name: each._edited for name, each in models.items()})
         super().__init__(report, edited, b"", [])
+        self.repairs = [repair for each in models.values() for repair in each.repairs]
         found = {name: e.verification for name, e in models.items() if e.verification is not None}
         if found:
             from tflite_tac.bundles.verify import gathered
@@ -55,5 +56,6 @@ def annotate(model: ModelInput, **options: Any) -> Annotated:
             from tflite_tac.bundles.verify import gathered
             from tflite_tac.verification.result import VerificationError
 
-            raise VerificationError(gathered({name: error.verification})) from error
+            found = gathered({name: error.verification})
+            raise VerificationError(found, getattr(error, "diagnosis", None)) from error
     return AnnotatedBundle(bundle, models)

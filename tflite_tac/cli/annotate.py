@@ -30,12 +30,17 @@ def annotate(
         bool,
         typer.Option("--verify", help="Write nothing unless the result passes `verify`."),
     ] = False,
+    gpu: Annotated[
+        bool,
+        typer.Option("--gpu", help="With --verify, check on the GPU too, and mend what is wrong."),
+    ] = False,
     format: FormatOption = "text",
     ops: OpsOption = False,
     **planning: Any,
 ) -> None:
     """Plan where each op should run, and write the plan into the model."""
     checked_format(format)
+    planning["gpu"] = gpu
     result = _verified(model, planning) if verify else tflite_tac.annotate(model, **planning)
     shares_stdout = _is_stdout(output)
     result.save(output, export_runtime_metadata=export_runtime_metadata)
@@ -49,10 +54,11 @@ def _verified(model: Path, planning: dict[str, Any]) -> tflite_tac.Annotated:
     from tflite_tac.verification.result import VerificationError
 
     try:
-        result = tflite_tac.annotate(model, verify=True, **planning)
+        result = tflite_tac.annotate(model, verify=True, progress=console.note, **planning)
     except VerificationError as error:
-        for line in str(error.verification).splitlines():
-            console.note(line)
+        for found in (error.diagnosis, error.verification):
+            for line in () if found is None else ("", *str(found).splitlines()):
+                console.note(line)
         console.error("verification failed, so nothing was written")
         raise typer.Exit(1) from error
     for line in str(result.verification).splitlines():

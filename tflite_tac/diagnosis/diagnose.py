@@ -35,6 +35,8 @@ from tflite_tac.verification.difference import Runs, difference, hardly_varies, 
 from tflite_tac.verification.inputs import Arrays, Inputs, given_steps
 
 TIME_LIMIT_S = 600.0
+# A rule may need to see the ops around the one that it changes.
+_RULES_REACH = 3
 
 
 def diagnose(
@@ -287,10 +289,13 @@ class Examination:
 
     def _finding(self, suspect: Suspect) -> Finding:
         bench, piece, symptom = suspect.bench, suspect.piece, suspect.symptom
-        maker, example = bench.maker, piece and _example(bench, piece)
-        positions, extent = maker.with_companions(suspect.ops), example
-        if suspect.followers:
-            extent = _example(bench, maker.piece([*suspect.ops, *suspect.followers], bench.values))
+        maker, example = bench.maker, _example(bench, piece) if piece else None
+        positions, reached = maker.with_companions(suspect.ops), [*suspect.ops, *suspect.followers]
+        settings = [
+            _example(bench, maker.piece(ops, bench.values))
+            for ops in (reached, maker.neighbourhood(reached, _RULES_REACH))
+            if ops
+        ]
         return Finding(
             suspect.cause,
             symptom.kind,
@@ -305,7 +310,7 @@ class Examination:
             symptom.log,
             suspect.remarks,
             example,
-            extent,
+            tuple(filter(None, settings)),
         )
 
     def _known(self, suspect: Suspect, positions: Sequence[int]) -> tuple[KnownHazard, ...]:

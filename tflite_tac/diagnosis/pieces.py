@@ -100,6 +100,20 @@ class PieceMaker:
         readers = self.subgraph.readers
         return [at for tensor in self.op(position).outputs for at in readers.get(tensor, ())]
 
+    def writers(self, position: int) -> list[int]:
+        producers = self.subgraph.producers
+        return [producers[t] for t in self.op(position).present_inputs if t in producers]
+
+    def neighbourhood(self, ops: Collection[int], steps: int) -> list[int]:
+        """These ops, and those on the GPU that are at most so many steps before or after them."""
+        found = set(ops)
+        for beyond in (self.writers, self.readers):
+            edge = set(ops)
+            for _ in range(steps):
+                edge = {near for at in edge for near in beyond(at)}.intersection(self.accelerated)
+                found |= edge
+        return sorted(found)
+
     def descendants(self, tensors: Iterable[Tensor], skipped: Collection[int] = ()) -> list[int]:
         reached, found = set(tensors), []
         for position, op in enumerate(self.subgraph.ops):
@@ -108,7 +122,7 @@ class PieceMaker:
                 found.append(position)
         return found
 
-    def piece(self, ops: Iterable[int], values: Values, *, taps: bool = True) -> Piece:
+    def piece(self, ops: Collection[int], values: Values, *, taps: bool = True) -> Piece:
         """With `taps`, a RESHAPE stands in for a tensor's lost readers, and returns it."""
         positions = self.with_companions(ops)
         inside, chosen = set(positions), set(ops)
@@ -197,8 +211,7 @@ class PieceMaker:
             before = range(max(position - 2 * _REACH, 0), max(position - _REACH, 0) + 1)
             after = range(min(position + _REACH, count), min(position + 2 * _REACH, count) + 1)
             found.update(range(*(min(e, key=self._widths.__getitem__) for e in (before, after))))
-            sources = [self.subgraph.producers.get(t) for t in self.op(position).present_inputs]
-            for near in (position, *(source for source in sources if source is not None)):
+            for near in (position, *self.writers(position)):
                 found.update((near, *self.readers(near)))
         return sorted(found.intersection(among).union(ops))
 

@@ -87,8 +87,8 @@ class Finding:
     """LiteRT's error lines."""
     remarks: tuple[str, ...] = ()
     example: Example | None = field(default=None, repr=False, compare=False)
-    extent: Example | None = field(default=None, repr=False, compare=False)
-    """The example with the followers in it, which a repair must get right too."""
+    settings: tuple[Example, ...] = field(default=(), repr=False, compare=False)
+    """To try repairs on: the ops with their followers, and then with their neighbours too."""
 
     @property
     def is_fault(self) -> bool:

@@ -24,6 +24,7 @@ FAULTS: tuple[Cause, ...] = ("kernel", "float16")
 Progress = Callable[[str], object]
 
 _LOOP_TURNS = 3
+_STRETCH = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,8 @@ class Search:
     def _sweep(self, start: Ops, precision: str, only: Symptom | None = None) -> None:
         waiting, dismissed, first = [start], set[int](), len(self.found)
         while waiting:
-            ops = [at for at in waiting.pop() if at not in self._set_aside and at not in dismissed]
+            whole = waiting.pop()
+            ops = [at for at in whole if at not in self._set_aside and at not in dismissed]
             trial = self.bench.trial(ops, precision)
             if trial.noise:
                 self._note_noise(trial.noise, precision)
@@ -89,8 +91,18 @@ class Search:
                     self._record(suspect, precision)
                 else:
                     dismissed.update(suspect.ops, suspect.followers)
-                waiting += [ops] if only is None or not self._accounts_for(only, precision) else []
+                if only is None:
+                    waiting += [whole, *self._next_stretch(start, suspect.ops[-1])]
+                elif not self._accounts_for(only, precision):
+                    waiting.append(ops)
         self._drop_bystanders(self.found[first:], start, precision)
+
+    def _next_stretch(self, ops: Ops, last: int) -> list[Ops]:
+        """Layers repeat, and so do their faults. The next few ops are quicker to try than all."""
+        near: Ops = [at for at in ops if at > last]
+        while len(near) > _STRETCH:
+            near = self.maker.halves(near)[0]
+        return [near] if len(ops) > 2 * _STRETCH else []
 
     def _narrowed(
         self, ops: Ops, symptom: Symptom, precision: str, *, by_effect: bool = False

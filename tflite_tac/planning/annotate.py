@@ -2,22 +2,23 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Unpack
 
 from tflite_tac.errors import UsageError
 from tflite_tac.files import replacing
 from tflite_tac.placement.stored_plan import metadata_entries
-from tflite_tac.planning.options import PlanningOptions, planning_from
-from tflite_tac.planning.pipeline import plan_file, with_warnings
+from tflite_tac.planning.options import Planning, PlanningOptions, given, planning_from
+from tflite_tac.planning.pipeline import Planned, plan_file, with_warnings
 from tflite_tac.report.report import Report
 from tflite_tac.serde import runtime_metadata
 from tflite_tac.serde.edit import EditedFile, edit_file, is_external_file
-from tflite_tac.serde.reader import read_model
+from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput, PathLike, Source
 
 if TYPE_CHECKING:
+    from tflite_tac.diagnosis.mending import Repair
     from tflite_tac.verification.result import Verification
 
 
@@ -30,6 +31,8 @@ class Annotated:
         self.report = report
         self.verification: Verification | None = None
         """What `verify=True` found."""
+        self.repairs: list[Repair] = []
+        """What `gpu=True` changed to make it pass."""
         self._edited = edited
         self._plan_bytes = plan_bytes
         self._external_files = external_files
@@ -70,16 +73,41 @@ class Annotated:
 
 
 def annotate(
-    model: ModelInput, *, verify: bool = False, **options: Unpack[PlanningOptions]
+    model: ModelInput,
+    *,
+    verify: bool = False,
+    gpu: bool = False,
+    progress: Callable[[str], object] | None = None,
+    **options: Unpack[PlanningOptions],
 ) -> Annotated:
     """Assign each op of `model`, a path or bytes, to a device, and add that plan to its metadata.
 
     Raises ModelError for a file that is no model or can't be preserved, and UsageError for a
-    wrong option. With `verify`, raises VerificationError unless the result passes `verify`.
+    wrong option. With `verify`, raises VerificationError unless the result passes `verify`. With
+    `gpu` too, it must pass on the GPU, and what goes wrong there is diagnosed and mended as far
+    as the options allow. `progress` is then called with a line of text at each step.
     """
     planning = planning_from(options)
+    if gpu and not verify:
+        raise UsageError("--gpu needs --verify; to plan for the GPU, list it in --devices")
     file = read_model(model)
     planned = plan_file(file, planning)
+    if not verify:
+        return _annotated(file, planning, planned)
+    # Here, so that a plain `annotate` does not pay for the import.
+    from tflite_tac.planning.checking import Checks, checked
+
+    told = given(options)
+    checks = Checks(gpu, told.get("precision"), told.get("inputs"), progress or (lambda line: None))
+    planned, verification, repairs = checked(
+        file, planning, planned, lambda p: _annotated(file, planning, p)._edited.chunks(), checks
+    )
+    result = _annotated(file, planning, planned)
+    result.verification, result.repairs = verification, repairs
+    return result
+
+
+def _annotated(file: ModelFile, planning: Planning, planned: Planned) -> Annotated:
     recorded = vars(planning.rewriting) | vars(planning.filters)
     recorded["enforce_plan"] = planning.enforce_plan
     entries = metadata_entries(
@@ -89,13 +117,7 @@ def annotate(
     if any(tensor.external_buffer for tensors in file.tensors for tensor in tensors):
         report = with_warnings(report, "some weights are in other files; keep those beside it")
     edited = edit_file(file, planned.forecast.model, entries)
-    result = Annotated(report, edited, entries[runtime_metadata.NAME], file.external_files)
-    if verify:
-        # Here, so that a plain `annotate` does not pay for the import.
-        from tflite_tac.verification.verify import verified
-
-        result.verification = verified(file, edited.chunks())
-    return result
+    return Annotated(report, edited, entries[runtime_metadata.NAME], file.external_files)
 
 
 def run_tac(model_path: PathLike, targets: Sequence[str], output_path: PathLike) -> bool:

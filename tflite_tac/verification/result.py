@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from tflite_tac.errors import TacError
 from tflite_tac.report.text import plain_table
@@ -106,10 +107,14 @@ class Verification:
 
 
 class VerificationError(TacError):
-    """A model that had to pass `verify` did not. `verification` holds all that was found."""
+    """A model that had to pass `verify` did not. `verification` holds all that was found.
 
-    def __init__(self, verification: Verification) -> None:
+    `diagnosis` is what `diagnose` returned, if the model was wrong only on the GPU.
+    """
+
+    def __init__(self, verification: Verification, diagnosis: Any = None) -> None:
         first, *others = verification.failures
         more = f" (and {len(others)} more)" if others else ""
         super().__init__(f"verification failed: {first}{more}")
         self.verification = verification
+        self.diagnosis = diagnosis

@@ -1,28 +1,23 @@
 """`verify`: whether one model can stand in for another."""
 
-import tempfile
-from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from tflite_tac.analysis.resizing import unmarked_inputs
-from tflite_tac.files import Chunk, write_file
 from tflite_tac.graph.model import entry_points
 from tflite_tac.hardware.device import FLOAT16, FLOAT32, checked_precision
 from tflite_tac.runtime import Runtime
 from tflite_tac.runtime.session import TIME_LIMIT_S
 from tflite_tac.serde.provenance import history
-from tflite_tac.serde.reader import ModelFile, read_model
+from tflite_tac.serde.reader import read_model
 from tflite_tac.serde.source import ModelInput
 from tflite_tac.settings import checked_number
 from tflite_tac.verification.adapting import as_announced, at_fixed_sizes
 from tflite_tac.verification.calls import choose_calls
-from tflite_tac.verification.comparison import Comparison, loadable
+from tflite_tac.verification.comparison import Comparison
 from tflite_tac.verification.expected import expected_outputs
 from tflite_tac.verification.inputs import Inputs, given_steps
 from tflite_tac.verification.interface import interface_changes
-from tflite_tac.verification.result import Verification, VerificationError
+from tflite_tac.verification.result import Verification
 
 GPU_NOT_CHECKED = "The GPU was not checked; add --gpu for that."
 
@@ -61,17 +56,6 @@ def verify(
             tolerance=tolerance,
             seed=seed,
         )
-
-
-def verified(original: ModelFile, other: Iterable[Chunk]) -> Verification:
-    """Verify a model that is not written yet. Raises VerificationError unless it passes."""
-    with tempfile.TemporaryDirectory(prefix="tflite-tac-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "other.tflite")
-        write_file(path, other)
-        result = verify(loadable(original), path)
-    if not result.passed:
-        raise VerificationError(result)
-    return replace(result, notes=(*result.notes, GPU_NOT_CHECKED))
 
 
 def verify_in(

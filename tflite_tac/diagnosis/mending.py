@@ -1,0 +1,151 @@
+"""Change a model so that a fault goes away: by a rule if one does it, or by pins to the CPU."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+
+from tflite_tac.diagnosis.result import Example, Finding
+from tflite_tac.errors import TacError
+from tflite_tac.graph import Model
+from tflite_tac.placement.forecast import forecast_model
+from tflite_tac.report.wording import op_numbers
+from tflite_tac.rewrites.candidate import Candidate
+from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
+from tflite_tac.rewrites.passes.metadata import with_true_metadata
+from tflite_tac.rewrites.passes.result import Site
+from tflite_tac.rewrites.rule import Rule
+from tflite_tac.rewrites.selection import RuleIndex, Selection
+from tflite_tac.runtime import Runtime
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.verification.verify import verify_in
+
+# A rule that mends the small model may still fail in the whole. Then one more is tried.
+_RULES_PER_OP = 2
+
+
+@dataclass(frozen=True)
+class Repair:
+    rule: str | None
+    """None if the ops were kept on the CPU."""
+    subgraph: int
+    ops: tuple[int, ...]
+    """By their positions before any rewrite."""
+    finding: Finding
+
+    def __str__(self) -> str:
+        where = op_numbers(self.ops) + f" of subgraph {self.subgraph}" * bool(self.subgraph)
+        done = f"Applied {self.rule} to {where}" if self.rule else f"Kept {where} on the CPU"
+        types = ", ".join(dict.fromkeys(op.op for op in self.finding.ops))
+        return f"{done}, because {types} gave {self.finding.observed}."
+
+
+@dataclass
+class Mender:
+    """Serves one model over several rounds, and never makes the same repair twice."""
+
+    runtime: Runtime
+    rules: Selection | None
+    """None if the graph may not be rewritten."""
+    may_pin: bool
+    precision: str | None
+    repairs: list[Repair] = field(default_factory=list)
+
+    def mended(self, start: Candidate, tried: Candidate, finding: Finding) -> Candidate:
+        """`start` with one more repair, or itself if there is none.
+
+        The finding is about `tried`, which descends from the same model as `start`.
+        """
+        sources = tried.sources[finding.subgraph]
+        own = {*(op.index for op in finding.ops), *finding.followers}
+        settings = finding.settings if finding.is_fault else ()
+        cures = ((each, *cure) for each in settings for cure in self._cures(start, each, own))
+        for example, rule, position in cures:
+            assert self.rules
+            source = sources[example.positions[position]]
+            earlier = [r.rule for r in self.repairs if (r.subgraph, *r.ops) == source and r.rule]
+            if rule.name in earlier or len(earlier) >= _RULES_PER_OP:
+                continue
+            op_type = example.model.subgraphs[0].ops[position].type
+            changed = with_rule(start, self.rules, rule, list(_heirs(start, source, op_type)))
+            if changed is not start and _is_no_worse(changed, start):
+                self.repairs.append(Repair(rule.name, source[0], source[1:], finding))
+                return changed
+        blamed = {sources[at] for at in own}
+        return self._pinned(start, blamed, finding) if self.may_pin else start
+
+    def _cures(
+        self, start: Candidate, example: Example, own: Collection[int]
+    ) -> Iterator[tuple[Rule, int]]:
+        """Each rule that makes the small model right on the GPU, and the op to apply it to.
+
+        A rule must change or remove one of the `own` ops. Those that add the fewest come first.
+        """
+        if self.rules is None or self._passes(example, example.model):
+            return
+        forecast = forecast_model(example.model, start.forecast.target)
+        small = Candidate.unchanged(forecast, start.strategy, [{} for _ in forecast.tables])
+        ops, trials = example.model.subgraphs[0].ops[: len(example.positions)], []
+        blamed = {op for op, at in zip(ops, example.positions, strict=True) if at in own}
+        for position, op in enumerate(ops):
+            for index in (self.rules.by_device[0], self.rules.canonical):
+                for rule in index.for_type(op.type):
+                    changed = with_rule(small, self.rules, rule, [(0, position)])
+                    is_touched = not blamed.issubset(changed.forecast.model.subgraphs[0].ops)
+                    if is_touched and _is_no_worse(changed, small):
+                        trials.append((changed.forecast.model, rule, position))
+        for model, rule, position in sorted(trials, key=lambda t: len(t[0].subgraphs[0].ops)):
+            if self._passes(example, model):
+                yield rule, position
+
+    def _passes(self, example: Example, model: Model) -> bool:
+        try:
+            before, after = model_bytes(example.model), model_bytes(model)
+            inputs = example.inputs or None
+            return verify_in(
+                self.runtime, before, after, gpu=True, precision=self.precision, inputs=inputs
+            ).passed
+        except TacError:
+            return False
+
+    def _pinned(self, start: Candidate, sources: Collection[Site], finding: Finding) -> Candidate:
+        """The user's own pins stand."""
+        pins, cpu = [dict(each) for each in start.first_pins], start.forecast.target.cpu
+        new: dict[int, list[int]] = {}
+        for subgraph, op in sorted(sources):
+            if op not in pins[subgraph]:
+                pins[subgraph][op] = cpu
+                new.setdefault(subgraph, []).append(op)
+        self.repairs += [Repair(None, index, tuple(ops), finding) for index, ops in new.items()]
+        return replace(start, first_pins=pins) if new else start
+
+
+def with_rule(start: Candidate, rules: Selection, rule: Rule, sites: Collection[Site]) -> Candidate:
+    """Apply a rule to just these ops, and lower what it makes. `start` if it fits none."""
+    forced = replace(rules, forced=RuleIndex([rule]), canonical=RuleIndex([]))
+    parts = [
+        each.run({at for subgraph, at in sites if subgraph == index}, forcing=True)
+        for index, each in enumerate(subgraph_passes(start.forecast, forced))
+    ]
+    changed = start.after(joined(start.forecast.model, parts))
+    if changed is start:
+        return start
+    lowered = []
+    passes = subgraph_passes(changed.forecast, rules)
+    for part, each, usable in zip(parts, passes, changed.forecast.usable, strict=True):
+        new = (at for at, source in enumerate(part.sources) if source in part.applied)
+        lowered.append(each.run({at for at in new if not usable[0][at]}))
+    changed = changed.after(joined(changed.forecast.model, lowered))
+    return changed.after(with_true_metadata(changed.forecast.model, start.forecast.model))
+
+
+def _heirs(candidate: Candidate, source: Site, op_type: str) -> Iterator[Site]:
+    for index, sources in enumerate(candidate.sources):
+        ops = candidate.forecast.model.subgraphs[index].ops
+        yield from (
+            (index, at) for at, s in enumerate(sources) if s == source and ops[at].type == op_type
+        )
+
+
+def _is_no_worse(changed: Candidate, start: Candidate) -> bool:
+    """A rule whose result the GPU refuses has only moved the op to the CPU, and maybe more."""
+    new, old = changed.forecast, start.forecast
+    return new.cpu_ops <= old.cpu_ops and len(new.hazards) <= len(old.hazards)

@@ -1,0 +1,135 @@
+"""`annotate --verify`: check the result, and with `--gpu` mend what goes wrong there."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tflite_tac.diagnosis.diagnose import diagnose_in
+from tflite_tac.diagnosis.mending import Mender, Repair
+from tflite_tac.diagnosis.result import Diagnosis
+from tflite_tac.diagnosis.search import Progress
+from tflite_tac.files import Chunk, write_file
+from tflite_tac.planning.options import Planning
+from tflite_tac.planning.pipeline import Planned
+from tflite_tac.rewrites.selection import select_rules
+from tflite_tac.runtime import Runtime
+from tflite_tac.serde.reader import ModelFile
+from tflite_tac.verification.comparison import GPU, GPU_FLOAT16, loadable
+from tflite_tac.verification.inputs import Inputs, read_arrays
+from tflite_tac.verification.result import Verification, VerificationError
+from tflite_tac.verification.verify import GPU_NOT_CHECKED, verify_in
+
+# Each repair makes new neighbours and new edges, where another fault may appear.
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Checks:
+    gpu: bool
+    precision: str | None
+    """None for both."""
+    inputs: Inputs | None
+    progress: Progress
+
+
+def checked(
+    file: ModelFile,
+    planning: Planning,
+    planned: Planned,
+    contents: Callable[[Planned], Iterable[Chunk]],
+    checks: Checks,
+) -> tuple[Planned, Verification, list[Repair]]:
+    """The plan whose file passed, what `verify` found on that file, and the repairs that it took.
+
+    Raises VerificationError if none passes.
+    """
+    precision = checks.precision if checks.gpu else None
+    with (
+        tempfile.TemporaryDirectory(prefix="tflite-tac-", ignore_cleanup_errors=True) as folder,
+        Runtime() as runtime,
+    ):
+        path, mender = Path(folder, "other.tflite"), _mender(runtime, planning, precision)
+        diagnosis = None
+        for round in range(_ROUNDS + 1):
+            write_file(path, contents(planned))
+            result = verify_in(
+                runtime,
+                loadable(file),
+                path,
+                gpu=checks.gpu,
+                precision=precision,
+                inputs=checks.inputs,
+            )
+            if result.passed:
+                return _passed(planned, result, mender.repairs, checks.gpu)
+            diagnosis = None
+            if not checks.gpu or not _fails_only_on_gpu(result) or runtime.adapter() is None:
+                break
+            checks.progress("the result is wrong on the GPU")
+            diagnosis = diagnose_in(
+                runtime,
+                path.read_bytes(),
+                precision=precision,
+                inputs=_adapted(checks.inputs, planned),
+                progress=checks.progress,
+            )
+            if round == _ROUNDS or not (better := _mended(planned, diagnosis, mender, checks)):
+                break
+            planned = better
+    notes = (*result.notes, *map(str, mender.repairs), *_advice(planning, diagnosis))
+    raise VerificationError(replace(result, notes=notes), diagnosis)
+
+
+def _adapted(inputs: Inputs | None, planned: Planned) -> Inputs | None:
+    """The samples are the original's, and `--adapt-io rank` gives an input another shape."""
+    if inputs is None:
+        return None
+    arrays = read_arrays(inputs)
+    for change in planned.report.interface_changes:
+        for name in (change.name, f"{change.signature}/{change.name}", "arr_0"):
+            if (change.kind, change.end) == ("rank", "input") and name in arrays:
+                arrays[name] = np.reshape(arrays[name], (-1, *change.shape))
+    return arrays
+
+
+def _mender(runtime: Runtime, planning: Planning, precision: str | None) -> Mender:
+    options = planning.rewriting
+    rules = select_rules(planning.target, (), options.skip_rule, options.allow_lossy)
+    return Mender(runtime, rules if options.rewrite else None, planning.enforce_plan, precision)
+
+
+def _mended(
+    planned: Planned, diagnosis: Diagnosis, mender: Mender, checks: Checks
+) -> Planned | None:
+    if (draft := planned.draft) is None:
+        return None
+    candidate, known = draft.rewritten, len(mender.repairs)
+    for finding in diagnosis.faults or diagnosis.findings:
+        candidate = mender.mended(candidate, draft.final, finding)
+    for repair in mender.repairs[known:]:
+        checks.progress(str(repair))
+    return None if candidate is draft.rewritten else draft.finish(candidate)
+
+
+def _passed(
+    planned: Planned, result: Verification, repairs: list[Repair], gpu: bool
+) -> tuple[Planned, Verification, list[Repair]]:
+    if not gpu:
+        result = replace(result, notes=(*result.notes, GPU_NOT_CHECKED))
+    report = replace(planned.report, notes=[*map(str, repairs), *planned.report.notes])
+    return replace(planned, report=report), result, repairs
+
+
+def _fails_only_on_gpu(result: Verification) -> bool:
+    on_cpu = [each for each in result.outputs if each.backend not in (GPU, GPU_FLOAT16)]
+    return bool(on_cpu) and all(each.passed for each in on_cpu)
+
+
+def _advice(planning: Planning, diagnosis: Diagnosis | None) -> list[str]:
+    if diagnosis is None or not any(fault.ops for fault in diagnosis.faults):
+        return []
+    advice = ["With --rewrite, rules are tried on those ops."] * (not planning.rewriting.rewrite)
+    return advice + ["With --enforce-plan, they can stay on the CPU."] * (not planning.enforce_plan)
