@@ -82,4 +82,4 @@ def _report_keys():
 
 if __name__ == "__main__":
     known = set(promised())
-    print(*(line for line in offered() if line not in known), sep="\n")
+    print(*(f"{line}\n" for line in offered() if line not in known), sep="", end="")

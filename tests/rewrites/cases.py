@@ -13,7 +13,13 @@ import numpy as np
 import pytest
 
 from tests.graphs import RandomGraph
-from tests.rewrites.harness import assert_declines, assert_fires, assert_reaches_gpu, seeded
+from tests.rewrites.harness import (
+    assert_declines,
+    assert_fires,
+    assert_no_worse_in_float16,
+    assert_reaches_gpu,
+    seeded,
+)
 from tflite_tac.verification.inputs import sample_inputs
 
 RESIZABLE = "a dimension that it needs is resizable"
@@ -45,7 +51,8 @@ def fires(rule, *, gpu=True, **options):
     """Turn a function that builds a graph into a test of the rule on seeded draws of that graph.
 
     Forced, the rule must fire and keep the results on the CPU. With `gpu`, a plain --rewrite must
-    also take every op to the accelerator, and be right there. Options go to the harness.
+    also take every op to the accelerator, and be right there, in float16 for small and large
+    inputs too. Options go to the harness.
     """
     return lambda build: fires_each([(rule, build)], gpu=gpu, **options)
 
@@ -66,6 +73,8 @@ def fires_each(rows, *, gpu=True, **options):
                 assert_fires(runtime, model, case.rule, **settings)
             else:
                 assert_reaches_gpu(runtime, model, **settings)
+        if device == "gpu":
+            assert_no_worse_in_float16(runtime, model, case.rule, **settings)
 
     return test
 

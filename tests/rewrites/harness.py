@@ -6,8 +6,12 @@ from pathlib import Path
 import numpy as np
 
 import tflite_tac
+from tflite_tac.graph.model import entry_points
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.comparison import FLOAT16_TOLERANCE
+from tflite_tac.verification.difference import difference
+from tflite_tac.verification.inputs import sample_inputs
 from tflite_tac.verification.verify import verify_in
 
 FREE_GPU = Path(__file__).with_name("free_gpu.toml")
@@ -67,6 +71,47 @@ def assert_reaches_gpu(runtime, model, *, inputs=None, tolerance=None, **options
     assert not result.report.hazards
     result.verify(runtime, gpu=True, inputs=inputs, tolerance=tolerance)
     return result
+
+
+def assert_no_worse_in_float16(runtime, model, rule, *, inputs=None, tolerance=None, **options):
+    """For small and for large inputs, the forced rule leaves the GPU as right as it was.
+
+    A size is passed over if float16 can't hold the result itself. The op may be one that only the
+    CPU ran before, so the rewritten model must then be right outright.
+    """
+    result = rewritten(model, rule=rule, rewrite=True, **options)
+    named = {tensor.name: tensor for tensor in model.subgraphs[0].inputs}
+    usual = inputs or sample_inputs(model.subgraphs[0], named, "signed", np.random.default_rng(0))
+    if result.report.forecast.cpu_ops or all(np.asarray(a).dtype != "f4" for a in usual.values()):
+        return
+    with (
+        runtime.load_cpu(result.before, xnnpack=False) as judge,
+        runtime.load_gpu(result.after, enforce_f32=False) as after,
+    ):
+        for size in (1e-3, 500):
+            scaled = {n: a * np.float32(size) if a.dtype == "f4" else a for n, a in usual.items()}
+            expected = judge.run(scaled)
+            peaks = [np.abs(a.astype(float)).max(initial=0) for a in expected.values()]
+            if not all(peak == 0 or 1e-4 < peak < 6e4 for peak in peaks):
+                continue
+            if (error := _error(expected, after.run(scaled), model)) > FLOAT16_TOLERANCE:
+                with runtime.load_gpu(result.before, enforce_f32=False) as before:
+                    earlier = _error(expected, before.run(scaled), model)
+                assert error <= 2 * earlier, f"{error:.2g} at size {size}\n{result.subgraph.ops}"
+
+
+def float16_error(runtime, original, other, inputs):
+    """Of `other` on the accelerator, against `original` on the builtin kernels."""
+    with (
+        runtime.load_cpu(original, xnnpack=False) as judge,
+        runtime.load_gpu(other, enforce_f32=False) as loaded,
+    ):
+        return _error(judge.run(inputs), loaded.run(inputs), read_model(original).model)
+
+
+def _error(expected, found, model):
+    tensors = entry_points(model)["serving_default"].outputs
+    return max(difference([expected[n]], [found[n]], t, True).error for n, t in tensors.items())
 
 
 def seeded(count):

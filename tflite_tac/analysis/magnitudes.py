@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_tac.analysis.patterns import Producer, weights_of
+from tflite_tac.analysis.patterns import Producer, scaling, weights_of
 from tflite_tac.analysis.ranges import Range
 from tflite_tac.graph import Activation, Op, Subgraph, Tensor
 from tflite_tac.graph.facts import moved
@@ -131,6 +131,8 @@ def _estimate(subgraph: Subgraph, op: Op, known: Mapping[Tensor, Estimate]) -> E
         weights = weights_of(subgraph.producer, op.present_inputs[1])
         norms = _row_norms(weights) if weights and weights.data is not None else None
         return None if norms is None else _times(first, norms, first.typical, layers=1)
+    if op.type == "DIV" and first and (scaled := scaling(subgraph.producer, op)):
+        return _times(first, np.array(scaled[1]), first.largest)
     if op.type not in ("ADD", "SUB", "MUL"):
         return None
     parts = [known[tensor] for tensor in op.present_inputs if tensor in known]

@@ -18,7 +18,7 @@ from tflite_tac.analysis.patterns import (
 from tflite_tac.analysis.ranges import ANY_VALUE, type_range
 from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.graph.facts import moved
-from tflite_tac.graph.ops import MOVERS, RESHAPES, SELECTS, group
+from tflite_tac.graph.ops import LAYERS, MOVERS, RESHAPES, SELECTS, group
 
 _MAX_OPS = 48
 
@@ -141,15 +141,21 @@ def is_whole(producer: Producer, tensor: Tensor, depth: int = 12) -> bool:
     return op.type in ("SIGN", "FLOOR", "CEIL", "ROUND")
 
 
+def has_infinite_mask(subgraph: Subgraph) -> bool:
+    return any(each.masks and not each.is_guarded for each in softmaxes(subgraph, np.inf))
+
+
 def mask_inputs(subgraph: Subgraph, least: float) -> set[Tensor]:
-    """The inputs that say which entries of some softmax are masked."""
-    producer = subgraph.producer
-    seen = {mask.switch for each in softmaxes(subgraph, least) for mask in each.masks}
+    """The inputs that do nothing for the logits of a softmax but say which of them are masked."""
+    producer, found = subgraph.producer, list(softmaxes(subgraph, least))
+    seen = {mask.switch for each in found for mask in each.masks}
     waiting = list(seen)
     while waiting:
         op = producer(waiting.pop())
-        if op and op.type not in ("SHAPE", "EQUAL", "NOT_EQUAL", "GREATER", "LESS"):
+        if op and op.type not in LAYERS and op.type != "SHAPE":
             new = set(moved(op) if op.type in MOVERS else op.present_inputs) - seen
             seen |= new
             waiting += new
-    return seen.intersection(subgraph.inputs)
+    masking = {mask.op for each in found for mask in each.masks if mask.op.type != "ADD"}
+    scores = {t for each in found for op in each.carriers if op not in masking for t in op.inputs}
+    return seen.intersection(subgraph.inputs) - scores

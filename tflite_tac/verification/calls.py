@@ -14,7 +14,14 @@ from tflite_tac.graph.ops import LOOPS
 from tflite_tac.process import Closing
 from tflite_tac.runtime.child import RuntimeFailure
 from tflite_tac.runtime.session import LoadedModel
-from tflite_tac.verification.inputs import STYLES, Arrays, sample_inputs
+from tflite_tac.verification.inputs import (
+    PADDINGS,
+    STYLES,
+    Arrays,
+    attention_masks,
+    padded,
+    sample_inputs,
+)
 
 _SAMPLES = 3
 # A streaming model's windows take dozens of steps to fill. A large model's steps are too slow.
@@ -90,6 +97,8 @@ def choose_calls(
             # One given step is repeated only if the repeats differ, by random inputs or by state.
             repeats = len(own) == 1 and (made_up or steps > _SAMPLES)
             count = steps if repeats else len(own)
+            if len(own) == 1 and attention_masks(model.subgraphs[entry.subgraph], made_up):
+                count = max(count, len(PADDINGS))
             fixed = [own[step % len(own)] for step in range(count)]
             is_unmarked = entry.subgraph in unmarked
             others = _other_sizes(made_up, is_unmarked) if resize and key not in given else []
@@ -166,6 +175,9 @@ class _Prober(Closing):
                 # A flag may choose a branch, and chance alone would often leave one untried.
                 flags = (name for name, tensor in made_up.items() if tensor.dtype == "BOOL")
                 samples[1] |= {name: np.asarray(~samples[0][name]) for name in flags}
+            for name in attention_masks(subgraph, made_up) if style == STYLES[0] else ():
+                for step, sample in enumerate(samples):
+                    sample[name] = padded(sample[name], step)
             calls = [
                 Call(entry.key, inputs, _is_resized(entry, inputs))
                 for inputs in map(dict.__or__, samples, fixed)

@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tflite_tac.analysis.masks import has_infinite_mask
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.model import entry_points
@@ -252,22 +253,29 @@ class Comparison:
     def _difference(self, backend: str, end: tuple[str, str], want: Runs, got: Runs) -> Difference:
         """NaN that only XNNPACK gives is a fault, even if it gives the same for the original."""
         tensor = self.entries[end[0]].outputs[end[1]]
-        if backend != XNNPACK or backend == self._judge:
-            return difference(want, got, tensor, is_narrow=backend == GPU_FLOAT16)
-        right = without_nan(want, self._by_output(self.sequence, self.expected[BUILTIN])[end])
-        if right is None:
-            return difference(want, got, tensor)
-        fault = "NaN on XNNPACK where the builtin kernels give numbers"
-        self.notes.append(f"The original's output {end[1]!r} has {fault}.")
-        error, detail = difference(right, got, tensor)
-        return Difference(error, detail + "; the original does so too" * math.isinf(error))
+        right = None
+        if backend == XNNPACK != self._judge:
+            right = without_nan(want, self._by_output(self.sequence, self.expected[BUILTIN])[end])
+        if right:
+            fault = "NaN on XNNPACK where the builtin kernels give numbers"
+            self.notes.append(f"The original's output {end[1]!r} has {fault}.")
+        want = right or want
+        if has_nan(want) and any(map(has_infinite_mask, self.original.model.subgraphs)):
+            # Some softmaxes give NaN for a wholly masked row even there, until a rewrite mends it.
+            want = without_nan(want, got) or want
+        error, detail = difference(want, got, tensor, is_narrow=backend == GPU_FLOAT16)
+        is_shared = bool(right) and has_nan(got)
+        return Difference(error, detail + "; the original does so too" * is_shared)
 
     def _tolerance(self, backend: str, tensor: Tensor) -> float:
+        precision = FLOAT32 if backend == GPU else FLOAT16
+        on_gpu = gpu_tolerance(tensor, precision, self.is_lossy or self.is_quantized)
         if self.tolerance is not None:
-            return self.tolerance
+            # One that is given for both precisions was chosen for float32.
+            is_second = backend == GPU_FLOAT16 and GPU in self.found
+            return max(self.tolerance, on_gpu) if is_second else self.tolerance
         if backend in (GPU, GPU_FLOAT16):
-            precision = FLOAT32 if backend == GPU else FLOAT16
-            return gpu_tolerance(tensor, precision, self.is_lossy or self.is_quantized)
+            return on_gpu
         if self.is_lossy or (self.is_quantized and backend != self._judge):
             return LOOSE_TOLERANCE
         if is_label(tensor) or not tensor.dtype.startswith(("FLOAT", "COMPLEX")):

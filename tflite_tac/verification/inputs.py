@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tflite_tac.analysis.integers import index_limits
+from tflite_tac.analysis.masks import mask_inputs
 from tflite_tac.errors import UsageError, cannot, suggestion
 from tflite_tac.graph import Subgraph, Tensor
 from tflite_tac.graph.tensor import NUMPY_TYPES
@@ -21,6 +22,10 @@ Arrays = dict[str, NDArray[Any]]
 STYLES = ("signed", "positive", "counts", "ones", "zeros")
 """From the most telling values to those that the most models take."""
 
+PADDINGS = ((0, 0.6), (0.4, 1), (0, 0), (0, 1))
+"""Where the ones of a mask start and stop. Either 0 or 1 may stand for a masked entry."""
+
+_LEAST_MASK = 1000
 _MAX_ELEMENTS = 2**30
 _WORDS = (b"the", b"quick fox", b"Good", b"bad movie", b"42", "caf\u00e9 au lait".encode())
 
@@ -37,6 +42,24 @@ def sample_inputs(
         name: _sample(subgraph, tensor, _shape(name, tensor, growth), style, rng)
         for name, tensor in inputs.items()
     }
+
+
+def attention_masks(subgraph: Subgraph, inputs: Mapping[str, Tensor]) -> list[str]:
+    """The names of the inputs that mask a softmax, but for token ids that also do so."""
+    found = mask_inputs(subgraph, _LEAST_MASK)
+    return [
+        n
+        for n, t in inputs.items()
+        if t in found and not any(index_limits(subgraph, t)) and not t.is_quantized
+    ]
+
+
+def padded(mask: NDArray[Any], step: int) -> NDArray[Any]:
+    """Ones and zeros like `mask`, with each of PADDINGS in turn along its last axis."""
+    length = mask.shape[-1] if mask.ndim else 1
+    start, stop = (round(length * share) for share in PADDINGS[step % len(PADDINGS)])
+    row = (start <= np.arange(length)) & (np.arange(length) < stop)
+    return np.broadcast_to(row if mask.ndim else row[0], mask.shape).astype(mask.dtype)
 
 
 def _shape(name: str, tensor: Tensor, growth: int) -> tuple[int, ...]:

@@ -193,12 +193,13 @@ def _suspected(survey: Survey, ops: list[Op]) -> Iterator[Finding]:
     scaled = {op for root in roots for op, _ in readers_past(consumers, root)}
     has_layers = any(op.type in LAYERS for op in ops)
     sizes = estimates(survey.subgraph, scaled.__contains__) if has_layers else {}
+    wide = {t for t, size in sizes.items() if _ESTIMATE_MARGIN * size.largest > LARGEST}
     for op in ops:
         output = op.outputs[0]
-        size = _ESTIMATE_MARGIN * sizes[output].largest if output in sizes else 0
-        is_wide = op.type in LAYERS and size > LARGEST and output.dtype == "FLOAT32"
-        if is_wide and not survey.is_absorbed(output, 0):
-            yield Finding(False, f"by its weights, {named(op)} may reach {size:.1g}", [op])
+        is_first = output in wide and output.dtype == "FLOAT32" and wide.isdisjoint(op.inputs)
+        if is_first and not survey.is_absorbed(output, 0):
+            size = _ESTIMATE_MARGIN * sizes[output].largest
+            yield Finding(False, f"by the weights, {named(op)} may reach {size:.1g}", [op])
         is_rescaled = output.is_quantized and op.type not in MOVERS and output.dtype != "INT32"
         if is_rescaled and LARGEST < (size := peak(survey.proven.of(output))) < math.inf:
             yield Finding(False, f"{named(op)} is quantized for values up to {size:.3g}", [op])

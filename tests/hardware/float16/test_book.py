@@ -1,0 +1,123 @@
+"""What is reported of float16, from the file alone and with samples."""
+
+import numpy as np
+import pytest
+
+import tflite_tac
+from tests.cli import tac
+from tests.hardware.float16.examples import HARMFUL, HARMLESS, WIDE, Formula
+from tests.rewrites.harness import float16_error
+from tflite_tac.serde.new_model import model_bytes
+
+
+def kinds(found):
+    return {each.kind for each in found}
+
+
+@pytest.mark.parametrize("name", HARMFUL | WIDE)
+def test_the_file_alone_shows_a_risk_or_a_hazard(name):
+    example = (HARMFUL | WIDE)[name]
+    report = tflite_tac.annotate(example.model).report
+    assert example.kind in kinds(report.hazards if "constant" in example.kind else report.risks)
+    wide = tflite_tac.annotate(example.model, precision="float32").report
+    assert (report.precision, wide.precision) == ("float16", "float32")
+    assert kinds(wide.hazards + wide.risks) == {example.kind} & {"infinite-mask"}
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_a_harmless_form_is_not_reported(name):
+    report = tflite_tac.annotate(HARMLESS[name].model).report
+    assert not report.hazards + report.risks
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("name", HARMFUL | HARMLESS | WIDE)
+def test_the_accelerator_agrees(name, runtime):
+    example = (HARMFUL | HARMLESS | WIDE)[name]
+    error = float16_error(runtime, example.model, example.model, example.inputs())
+    assert error > 0.1 if example.kind else error < 0.005
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("rms_norm", "MUL 'mul_1' reaches 9.9"),
+        ("mask_selected", "a whole row of SOFTMAX"),
+        ("epsilon_before_log", "falls to 1e-10"),
+        ("l2_norm_of_pytorch", "falls to 0"),
+    ],
+)
+def test_samples_turn_a_risk_into_a_hazard(name, words):
+    example = HARMFUL[name]
+    report = tflite_tac.annotate(example.model, inputs=example.inputs()).report
+    assert kinds(report.hazards) == {example.kind}
+    assert words in report.hazards[0].message
+    assert not report.risks
+
+
+def test_samples_clear_a_risk_only_with_ample_headroom():
+    example = HARMFUL["rms_norm"]
+    roomy, tight = (
+        tflite_tac.annotate(example.model, inputs=example.inputs(size)).report
+        for size in (100, 200)
+    )
+    assert not roomy.hazards + roomy.risks + tight.hazards
+    assert "little headroom" in tight.risks[0].message
+
+
+def test_samples_find_what_no_pattern_shows():
+    g = Formula()
+    x = g.input((1, 8), name="x")
+    model = model_bytes(g.model(g.MUL(g.MUL(g.MUL(x, x), x), 1e-3)))
+    assert not tflite_tac.annotate(model).report.risks
+    samples = {"x": np.stack([np.ones((1, 8)), np.full((1, 8), 50)])}
+    (hazard,) = tflite_tac.annotate(model, inputs=samples).report.hazards
+    assert (hazard.kind, hazard.ops) == ("float16-range", [1])
+    assert "reaches 1.25e+05" in hazard.message
+
+
+def test_samples_must_hold_every_input():
+    example = HARMFUL["mask_selected"]
+    with pytest.raises(tflite_tac.UsageError, match=r"must also hold \['mask'\]"):
+        tflite_tac.annotate(example.model, inputs={"x": example.inputs()["x"]})
+
+
+@pytest.mark.parametrize(("rows", "is_risky"), [(2048, False), (5000, True)])
+def test_an_index_through_floats_is_a_risk_if_the_table_is_long(rows, is_risky):
+    g = Formula()
+    indices = g.CAST(g.input((4,)), dtype="INT32")
+    model = model_bytes(g.model(g.op("GATHER", [g.input((rows, 4)), indices], (4, 4))))
+    assert kinds(tflite_tac.annotate(model).report.risks) == (
+        {"float16-index"} if is_risky else set()
+    )
+
+
+def test_a_mask_of_infinity_is_a_risk_on_the_cpu_too():
+    (risk,) = tflite_tac.annotate(HARMFUL["mask_of_infinity"].model, devices="CPU").report.risks
+    assert (risk.kind, risk.device) == ("infinite-mask", "CPU")
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html", "json"])
+def test_risks_show_in_every_format(form):
+    model = HARMFUL["rms_norm"].model
+    for result in (tflite_tac.annotate(model).report, tflite_tac.check(model)):
+        text = result.render(form).replace("\\", "")
+        assert "float16-squares" in text
+        assert "--inputs SAMPLES.npz" in text or form == "json"
+
+
+def test_a_risk_fails_check_only_with_a_budget(tmp_path):
+    example, path, samples = HARMFUL["rms_norm"], tmp_path / "m.tflite", tmp_path / "s.npz"
+    path.write_bytes(example.model)
+    np.savez(samples, **example.inputs(10))
+    plain, strict = tac("check", path), tac("check", path, "--max-risks", "0")
+    assert (plain.status, strict.status) == (0, 1)
+    assert "1 risk in float16" in plain.out.splitlines()[0]
+    assert "max-risks: 1 risk; the limit is 0" in strict.out
+    assert tac("check", path, "--max-risks", "0", "--inputs", samples).status == 0
+
+
+def test_a_stored_plan_keeps_its_precision():
+    stored = tflite_tac.annotate(HARMFUL["huge_factor"].model, precision="float32").to_bytes()
+    report = tflite_tac.inspect(stored)
+    assert (report.precision, report.plan.stored, report.hazards) == ("float32", True, [])

@@ -1,0 +1,122 @@
+"""After --rewrite, each formula is right in float16, and unchanged in float32."""
+
+import numpy as np
+import pytest
+
+import tflite_tac
+from tests.hardware.float16.examples import HARMFUL, HARMLESS, TOKENS, WIDE, Formula, softplus
+from tests.rewrites.harness import float16_error, rewritten
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.verification.verify import verify_in
+
+# The variance of such inputs, and the products, are themselves outside float16's range.
+ONE_SIZE = ("variance", "huge_factor", "huge_divisor", "huge_weights", "folded_weights")
+
+
+@pytest.mark.parametrize("name", HARMFUL)
+def test_nothing_is_left_to_report_and_float32_is_unchanged(name, runtime):
+    example = HARMFUL[name]
+    result = rewritten(example.model, rewrite=True)
+    left = {each.kind for each in result.report.hazards + result.report.risks}
+    assert left == ({"float16-range"} if "weights" in name else set())
+    assert result.report.forecast.cpu_ops == 0
+    for size in (example.size, 1e-7):
+        result.verify(runtime, inputs=example.inputs(size), tolerance=1e-4)
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("name", HARMFUL)
+def test_it_is_right_for_small_and_large_values(name, runtime):
+    example = HARMFUL[name]
+    result = rewritten(example.model, rewrite=True)
+    sizes = (
+        []
+        if name in ONE_SIZE
+        else [1e-3, 1, *[3e4] * ("squares" in example.kind and name != "length")]
+    )
+    for size in (example.size, *sizes):
+        assert float16_error(runtime, result.before, result.after, example.inputs(size)) < 0.02
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("name", WIDE)
+def test_wide_activations_are_rescaled(name, runtime):
+    example = WIDE[name]
+    assert rewritten(example.model, rewrite=True).report.risks
+    result = rewritten(example.model, rewrite=True, inputs=example.inputs())
+    assert "rescale-activations" in result.rules
+    assert not result.report.hazards + result.report.risks
+    result.verify(runtime, inputs=example.inputs())
+    assert float16_error(runtime, result.before, result.after, example.inputs()) < 0.02
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_a_harmless_form_stays(name):
+    assert not rewritten(HARMLESS[name].model, rewrite=True).rules
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"inputs": HARMFUL["rms_norm"].inputs(10)},
+        {"precision": "float32"},
+        {"skip_rule": "safe-normalization"},
+        {"devices": "CPU"},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_normalization_stays_where_nothing_is_gained(options):
+    assert not rewritten(HARMFUL["rms_norm"].model, rewrite=True, **options).rules
+
+
+def test_a_formula_that_stays_on_the_cpu_is_left_alone():
+    g = Formula()
+    x = g.STABLEHLO_CBRT(softplus(g, g.input(TOKENS)))
+    for _ in range(12):
+        x = g.TANH(x)
+    result = rewritten(g.model(x), rewrite=True)
+    assert (result.report.forecast.cpu_ops, result.rules) == (4, set())
+
+
+def test_layer_norm_gets_the_fused_form_only_where_there_is_one():
+    model = HARMFUL["layer_norm_of_pytorch"].model
+    assert "REDUCE_MAX" not in rewritten(model, rewrite=True).op_types
+    assert "REDUCE_MAX" in rewritten(model, rewrite=True, profile="tflite-classic").op_types
+
+
+def test_a_root_that_scales_other_rows_is_not_taken_for_a_normalization(runtime):
+    g = Formula()
+    x = g.input((1, 8, 8))
+    root = g.RSQRT(g.ADD(g.over("MEAN", g.SQUARE(x), 2, keep=False), 1e-5))
+    result = rewritten(g.model(g.MUL(x, root)), rewrite=True)
+    assert "safe-normalization" in result.rules
+    result.verify(runtime)
+
+
+def test_two_masks_keep_their_order_in_a_wholly_masked_row(runtime):
+    g = Formula()
+    x = g.input(TOKENS)
+    logits = g.ADD(x, np.triu(np.full(TOKENS, -1e9), 1))
+    logits = g.ADD(logits, g.MUL(g.SUB(1, g.CAST(g.flags())), -1e9))
+    result = rewritten(g.model(g.softmax(logits)), rewrite=True)
+    assert "safe-mask" in result.rules
+    result.verify(runtime)
+
+
+def test_verify_tries_a_wholly_masked_row_by_itself(runtime):
+    model = HARMFUL["mask_of_infinity"].model
+    (failure,) = verify_in(runtime, model, model).failures
+    assert "XNNPACK" in failure
+    mended = tflite_tac.annotate(model, rewrite=True, devices="CPU").to_bytes()
+    result = verify_in(runtime, model, mended)
+    assert result.passed
+    assert "The original's output" in result.notes[0]
+
+
+@pytest.mark.accelerator
+def test_a_log_softmax_of_many_logits_does_not_overflow(runtime):
+    g = Formula()
+    model = model_bytes(g.model(g.LOG_SOFTMAX(g.input((1, 70_000), name="x"))))
+    result = rewritten(model, rewrite=True)
+    assert result.report.forecast.cpu_ops == 0
+    assert float16_error(runtime, model, result.after, {"x": np.zeros((1, 70_000), "f4")}) < 0.02
