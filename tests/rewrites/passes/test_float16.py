@@ -71,7 +71,7 @@ def test_a_normalization_stays_where_nothing_is_gained(options):
 
 def test_a_formula_that_stays_on_the_cpu_is_left_alone():
     g = Formula()
-    x = g.STABLEHLO_CBRT(softplus(g, g.input(TOKENS)))
+    x = g.MATRIX_DIAG(softplus(g, g.input(TOKENS)))
     for _ in range(12):
         x = g.TANH(x)
     result = rewritten(g.model(x), rewrite=True)
