@@ -20,7 +20,7 @@ def test_inspect_reports_on_each_model(path, tmp_path):
     found = json.loads(tac("inspect", path, "--format", "json").out)
     alone = tflite_tac.inspect(saved(BLOCKED, tmp_path, "first.tflite")).to_dict()
     assert [model["path"] for model in found["models"]] == ["first.tflite", "second.tflite"]
-    assert found["models"][0]["report"] == alone
+    assert found["models"][0]["report"] == alone | {"model": "app.task/first.tflite"}
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])
@@ -30,7 +30,7 @@ def test_every_form_names_every_model(form, path):
 
 
 def test_one_model_can_be_named(path, tmp_path):
-    assert tflite_tac.inspect(path / "second.tflite").model == "second.tflite"
+    assert tflite_tac.inspect(path / "second.tflite").model == "app.task/second.tflite"
     assert "did you mean second.tflite" in tac("inspect", path / "secnd.tflite").err
     assert tac("split", path / "first.tflite", "-o", tmp_path / "pieces").status == 0
 

@@ -122,7 +122,7 @@ class Part(Source):
 
     @property
     def file_name(self) -> str:
-        return self._name
+        return f"{self.whole.file_name}/{self._name}" if self.whole.file_name else self._name
 
     def view(self) -> memoryview:
         return self.whole.view()[self.start : self.start + self.size]
