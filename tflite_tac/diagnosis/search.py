@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tflite_tac.diagnosis.noise import are_ties, beyond_float16, ranks
 from tflite_tac.diagnosis.pieces import Piece, PieceMaker, Values, is_portable
 from tflite_tac.diagnosis.runner import OutOfTime, Runner, Symptom
-from tflite_tac.diagnosis.shrink import Ops, shrinking
+from tflite_tac.diagnosis.shrink import MOST_RUNS, Ops, shrinking
 from tflite_tac.diagnosis.trials import Bench
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Op
@@ -129,6 +129,7 @@ class Search:
             raise
         precisions = PRECISIONS if there else (precision,)
         suspect = Suspect(self.bench, ops, shown, "kernel", precisions, piece)
+        suspect = replace(suspect, is_narrowed=len(ops) <= MOST_RUNS)
         return self._classified(suspect, piece, precision)
 
     def _classified(self, suspect: Suspect, piece: Piece, precision: str) -> Suspect:

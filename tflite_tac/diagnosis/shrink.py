@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 Ops = Sequence[int]
 
 # A fault that needs more separate runs of ops than this is the sum of many small errors.
-_MOST_RUNS = 12
+MOST_RUNS = 12
 
 
 def shrinking(
@@ -17,7 +17,7 @@ def shrinking(
     Later ops are dropped first, so that the first of several faults remains.
     """
     runs = [ops]
-    while len(runs) <= _MOST_RUNS:
+    while len(runs) <= MOST_RUNS:
         finer = [half for run in runs for half in halves(run)]
         kept = finer
         for run in reversed(finer):

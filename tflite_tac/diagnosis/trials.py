@@ -23,6 +23,7 @@ from tflite_tac.verification.difference import Difference, difference, is_label
 
 # An error counts as noise up to this many times what rounding the inputs does on the CPU.
 _NOISE_MARGIN = 3
+_OVERFLOW_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -99,14 +100,19 @@ class Bench:
         return {**self.on_cpu(piece, {**self.values, **changed}), **known}
 
     def errors(
-        self, expected: Values, found: Values, precision: str, is_quantized: bool
+        self,
+        expected: Values,
+        found: Values,
+        precision: str,
+        is_quantized: bool,
+        share: float = 1.0,
     ) -> dict[Tensor, Difference]:
-        """Those above the tolerance."""
+        """Those above the tolerance, or above a share of it."""
         return {
             tensor: each
             for tensor, values in found.items()
             if (each := _difference(expected[tensor], values, tensor, precision)).error
-            > gpu_tolerance(tensor, precision, is_quantized)
+            > share * gpu_tolerance(tensor, precision, is_quantized)
         }
 
     def _judge(self, piece: Piece, precision: str, by_effect: bool) -> Trial:
@@ -120,21 +126,33 @@ class Bench:
             changed = {t: v for t, v in found.items() if not np.array_equal(v, expected[t])}
             return Trial(_worst(self._effect(changed, precision)))
         symptom = _worst(errors)
-        is_repeatable = self.maker.unrepeatable.isdisjoint(piece.positions)
-        if not symptom or (
-            is_repeatable and not self._effect({t: found[t] for t in errors}, precision)
-        ):
+        if not symptom or not self._matters(piece, {t: found[t] for t in errors}, precision):
             return Trial()
         if (rounds or precision != FLOAT16) and self._is_noise(piece, errors, rounds):
             return Trial(noise=symptom)
         return Trial(symptom)
 
-    def _effect(self, changed: Values, precision: str) -> dict[Tensor, Difference]:
+    def _matters(self, piece: Piece, wrong: Values, precision: str) -> bool:
+        """Several overflows may only pass the tolerance together, so a part of it is enough."""
+        if not self.maker.unrepeatable.isdisjoint(piece.positions) or self._effect(
+            wrong, precision
+        ):
+            return True
+        overflows = {
+            tensor: np.where(np.isfinite(found), self.values[tensor], found)
+            for tensor, found in wrong.items()
+            if found.dtype.kind == "f" and not np.isfinite(found).all()
+        }
+        return bool(overflows and self._effect(overflows, precision, _OVERFLOW_SHARE))
+
+    def _effect(
+        self, changed: Values, precision: str, share: float = 1.0
+    ) -> dict[Tensor, Difference]:
         try:
             results = self.continued(changed)
         except RuntimeFailure as failure:
             return dict.fromkeys(changed, Difference(math.inf, f"the ops after it fail: {failure}"))
-        return self.errors(self.values, results, precision, self.is_quantized)
+        return self.errors(self.values, results, precision, self.is_quantized, share)
 
     def _is_noise(self, piece: Piece, errors: dict[Tensor, Difference], rounds: bool) -> bool:
         """Whether the CPU's own results move as far, when the inputs move by a rounding error."""
