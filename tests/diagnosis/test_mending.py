@@ -77,3 +77,9 @@ def test_without_a_gpu_nothing_passes(monkeypatch):
 def test_the_flag_needs_verify():
     with pytest.raises(tflite_tac.UsageError, match="--gpu needs --verify"):
         tflite_tac.annotate(model_bytes(dense()), gpu=True)
+
+
+@on_gpu
+def test_made_up_inputs_show_a_fault_that_needs_every_value_to_be_negative(runtime):
+    model = one("ARG_MAX", ["f 2x31", 1], "2", "i", output_type=2).model
+    assert not verify_in(runtime, model_bytes(model), gpu=True, precision="float32")

@@ -141,6 +141,7 @@ class Examination:
                         given,
                         seed=seed,
                         resize=False,
+                        for_gpu=True,
                     )
                 )
                 calls = [call for call in sequence.calls if not call.is_resized]

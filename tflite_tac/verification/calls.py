@@ -79,15 +79,19 @@ def choose_calls(
     *,
     seed: int = 0,
     resize: bool = True,
+    for_gpu: bool = False,
 ) -> CallSequence:
     """Signatures take turns, so that each sees the state that the others leave.
+
+    `for_gpu` makes the floats of one made-up call all negative. The GPU pads channels with zeros,
+    and a kernel that takes those for data is only wrong where all true values are below them.
 
     Raises RuntimeFailure if a signature runs on none of the inputs that are tried.
     """
     sequence, rng = CallSequence(), np.random.default_rng(seed)
     steps, unmarked = _steps(model), unmarked_entries(model)
     turns: list[tuple[int, Call]] = []
-    with _Prober(model, load, rng) as prober:
+    with _Prober(model, load, rng, for_gpu) as prober:
         for key, entry in entry_points(model).items():
             of = f" of signature {key!r}" if key else ""
             own = list(given.get(key, [{}]))
@@ -133,9 +137,9 @@ def _marked(tensor: Tensor, axes: slice) -> Tensor:
 
 class _Prober(Closing):
     def __init__(
-        self, model: Model, load: Callable[[], LoadedModel], rng: np.random.Generator
+        self, model: Model, load: Callable[[], LoadedModel], rng: np.random.Generator, for_gpu: bool
     ) -> None:
-        self.model, self.load, self.rng = model, load, rng
+        self.model, self.load, self.rng, self.for_gpu = model, load, rng, for_gpu
         self.loaded: LoadedModel | None = load()
 
     def close(self) -> None:
@@ -184,7 +188,7 @@ class _Prober(Closing):
             ]
             try:
                 if all([self._is_finite(call) for call in calls[:_SAMPLES]]):  # noqa: C419
-                    return calls
+                    return self._with_negative(calls, made_up) if style == STYLES[0] else calls
                 runnable.append(calls)
             except RuntimeFailure as failure:
                 # A failed call may leave the model half prepared.
@@ -197,6 +201,18 @@ class _Prober(Closing):
         if not runnable:
             raise failures[-1] if failures[-1].status == "hangs" else failures[0]
         return runnable[0]
+
+    def _with_negative(self, calls: list[Call], made_up: Mapping[str, Tensor]) -> list[Call]:
+        floats = [name for name, tensor in made_up.items() if tensor.dtype.startswith("FLOAT")]
+        if not self.for_gpu or not floats or len(calls) < _SAMPLES:
+            return calls
+        inputs = calls[-1].inputs
+        last = replace(calls[-1], inputs=inputs | {n: np.asarray(-abs(inputs[n])) for n in floats})
+        try:
+            return [*calls[:-1], last] if self._is_finite(last) else calls
+        except RuntimeFailure:
+            self.close()
+            return calls
 
     def _styles(self, entry: EntryPoint) -> Sequence[str]:
         """A loop whose bound or step is zero or negative does nothing, or never ends."""

@@ -87,7 +87,9 @@ def verify_in(
         return Verification(problems=tuple(f"the interface changed: {c}" for c in changes))
     resize = any(t.is_resizable for e in entry_points(after).values() for t in e.inputs.values())
     resize |= bool(unmarked_inputs(after if is_static else before))
-    check.run_original(partial(choose_calls, before, given=given, seed=int(seed), resize=resize))
+    check.run_original(
+        partial(choose_calls, before, given=given, seed=int(seed), resize=resize, for_gpu=gpu)
+    )
     if check.expected:
         if check.is_alone:
             check.compare_kernels()
