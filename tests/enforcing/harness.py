@@ -14,6 +14,7 @@ import tflite_tac
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.tensor import Quantization
 from tflite_tac.placement.calls import is_cpu_only
+from tflite_tac.runtime import RuntimeFailure
 from tflite_tac.serde.reader import read_model
 
 GPU_NODE = "LITERT_WEBGPU"
@@ -79,6 +80,30 @@ def departures(profiler, path):
         ) != expected:
             found.append(f"subgraph {index} ran {own}, but the CPU was to run just {planned}")
     return found
+
+
+def logged_departures(runtime, path):
+    """The same by the accelerator's log, since before 2.4 its WebGPU kernel fails under a profiler.
+
+    The log counts the ops that each subgraph leaves on the CPU, if any is refused, and has a line
+    for each partition that is built. For the GPU alone, loading stops after one round of those.
+    """
+    metadata, model = tflite_tac.read_metadata(path), read_model(path).model
+    cpu = metadata.hardwares.hardware_name.index("CPU")
+    planned = [
+        [op.hardware == cpu for op in each.op_metadata]
+        for subgraph, each in zip(model.subgraphs, metadata.subgraph_metadata, strict=True)
+        if not is_cpu_only(subgraph)
+    ]
+    expected = sorted(filter(None, map(sum, planned))), sum(not all(each) for each in planned)
+    try:
+        runtime.load_gpu(path, cpu_fallback=False).close()
+    except RuntimeFailure as failure:
+        left = re.findall(r"on the GPU, and (?:the remaining|all) (\d+)", failure.log)
+        found = sorted(map(int, left)), failure.log.count("Initializing WebGPU-based API")
+    else:
+        found = [], expected[1]
+    return [] if found == expected else [f"CPU ops and partitions: {found}, not {expected}"]
 
 
 def on_both_devices(path, **options):

@@ -98,11 +98,14 @@ def invoked(environment, path):
 
 
 if __name__ == "__main__":
+    # Older releases log to standard output.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
     option = EnvironmentOption(RUNTIME_LIBRARY_DIR, 0, STRING, FOLDER.encode())
     shared = get("CreateEnvironment", 1, byref(option))
     for line in sys.stdin:
         try:
-            print(json.dumps(invoked(shared, line.strip())), flush=True)
+            print(json.dumps(invoked(shared, line.strip())), file=answers)
         except RuntimeError as error:
-            print(json.dumps(str(error)), flush=True)
+            print(json.dumps(str(error)), file=answers)
     os._exit(0)

@@ -5,7 +5,14 @@ import pytest
 import tflite_tac
 from tests import corpus
 from tests.enforcing.graphs import loop_over_text, refused_composite, size_from_data, small
-from tests.enforcing.harness import Profiler, departures, devices, pinned_graph, steps
+from tests.enforcing.harness import (
+    Profiler,
+    departures,
+    devices,
+    logged_departures,
+    pinned_graph,
+    steps,
+)
 from tests.fixtures.models import saved
 from tests.splitting.graphs import fused_composite
 from tflite_tac.serde.new_model import model_bytes
@@ -28,15 +35,18 @@ def followed(runtime, profiler, tmp_path):
         result = tflite_tac.annotate(original, enforce_plan=True, **options)
         path = saved(result.to_bytes(), tmp_path)
         assert departures(profiler, path) == []
+        assert logged_departures(runtime, path) == []
         assert not verify_in(runtime, original, path, gpu=True, inputs=inputs).failures
         return result.report
 
     return check
 
 
-def test_the_profiler_notices_a_plan_that_is_not_followed(profiler, tmp_path):
+def test_both_checks_notice_a_plan_that_is_not_followed(runtime, profiler, tmp_path):
     result = tflite_tac.annotate(model_bytes(small("ggg")), strategy="greedy", pin={"g1": "CPU"})
-    assert departures(profiler, saved(result.to_bytes(), tmp_path))
+    path = saved(result.to_bytes(), tmp_path)
+    assert departures(profiler, path)
+    assert logged_departures(runtime, path)
 
 
 @pytest.mark.parametrize("seed", range(8))

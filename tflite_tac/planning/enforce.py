@@ -8,6 +8,7 @@ from tflite_tac.errors import TacError, UsageError
 from tflite_tac.graph import Model
 from tflite_tac.graph.model import entry_points
 from tflite_tac.hardware.device import LOAD_FAILURE
+from tflite_tac.hardware.litert.classic.book import CLASSIC
 from tflite_tac.hardware.rulebook import RuleBook
 from tflite_tac.hardware.target import Target
 from tflite_tac.placement.cut import unpackers
@@ -170,6 +171,11 @@ def _cautions(before: Forecast, after: Forecast) -> Iterator[str]:
         yield "the GPU took every op before; now the model loads only if the CPU is allowed too"
     if all(device == cpu for each in after.assignments for device in each):
         yield "the plan leaves no op on the GPU; an app that turns the GPU off keeps XNNPACK"
+    if getattr(before.target.devices[ACCELERATOR].support, "kernels", None) == CLASSIC.kernels:
+        yield (
+            "on the classic delegate, only the placement of an enforced plan was checked, and "
+            "not its results; MediaPipe's OpenGL delegate can't run it"
+        )
     has_metadata = any(entry.name == "TFLITE_METADATA" for entry in old.metadata)
     if has_metadata and len(old.subgraphs) == 1 < len(new.subgraphs):
         yield "MediaPipe Tasks refuses models with several subgraphs, which this one now has"
