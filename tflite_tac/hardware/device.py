@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
@@ -69,6 +70,9 @@ class Support:
     runs_composites: bool = False
     """Whether a composite that it accepts runs as one kernel, in place of its body."""
     precision: str = FLOAT32
+    max_buffer_bytes: float = math.inf
+    cpu_is_optional: bool = False
+    """Whether an app can allow this device alone, so that an op on the CPU stops the load."""
     fuses_layer_norm: bool = False
     """Whether one spelling of LayerNorm becomes a kernel that computes in float32."""
     measured: Measured | None = None

@@ -24,6 +24,7 @@ _DEVICE_KEYS = (
     *("support", "refused_ops", "supported_ops", "costs", "rates", "advantage"),
     *("upload", "download", "startup", "handover"),
     *("max_partitions", "rewrites", "without_xnnpack"),
+    "max_buffer_mib",
 )
 
 
@@ -148,9 +149,16 @@ def _read_device(name: str, top: Section) -> Device:
         usual = Transfer() if is_cpu else _read_transfer(top.section(key), Transfer())
         return _read_transfer(section.section(key), usual)
 
+    support = SUPPORT[section.choice("support", SUPPORT, "all")]()
+    if "max_buffer_mib" in section:
+        if "buffer-limit" not in support.hazard_kinds:
+            raise section.error("max_buffer_mib", "can't be set: this support has no buffer limit")
+        limit = section.number("max_buffer_mib", positive=True) * 2**20
+        support = support.configured(max_buffer_bytes=limit)
+
     return Device(
         name=name.upper(),
-        support=SUPPORT[section.choice("support", SUPPORT, "all")](),
+        support=support,
         cost=COSTS[model](rates, advantage),
         upload=transfer("upload"),
         download=transfer("download"),

@@ -5,6 +5,7 @@ returns what it found, or None.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -133,6 +134,8 @@ class RuleBook(Support):
     folds_fp16_weights: bool = False
     runs_composites: bool = False
     precision: str = FLOAT32
+    max_buffer_bytes: float = math.inf
+    cpu_is_optional: bool = False
     fuses_layer_norm: bool = False
     measured: Measured | None = None
 

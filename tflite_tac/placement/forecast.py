@@ -172,6 +172,17 @@ class Forecast:
         return None if self.doubts else True
 
     @property
+    def loads_gpu_only(self) -> bool | None:
+        """Whether it loads in an app that does not allow the CPU, where one op there is fatal.
+
+        None when that depends on the app, or when the runtime has no such choice.
+        """
+        if not self.target.devices[0].support.cpu_is_optional:
+            return None
+        falls_back = any(any(self.assignments[index]) for index in self.model.entry_subgraphs)
+        return False if falls_back else self.loads
+
+    @property
     def doubts(self) -> list[Hazard]:
         """What may keep the model from loading, depending on the app."""
         cpu = self.target.cpu

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,6 +29,8 @@ class Builder(GraphBuilder):
     """A GraphBuilder that sets ops' versions, and declines what would pass a limit."""
 
     max_ops = MAX_OPS_PER_REWRITE
+    max_buffer_bytes = math.inf
+    """The least among the devices."""
 
     def __init__(self, stem: str, producer: Producer, allow_lossy: bool) -> None:
         super().__init__(stem)

@@ -197,6 +197,7 @@ class OpLegalizer:
                     self._producer,
                     self.constraints.must_be_written,
                     self.rules.allow_lossy,
+                    min(device.support.max_buffer_bytes for device in self.target.devices),
                 )
             except Declined as reason:
                 self.declined.setdefault(rule.name, str(reason))

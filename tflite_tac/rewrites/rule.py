@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -82,9 +83,11 @@ def propose(
     producer: Producer,
     must_be_written: Container[Tensor],
     allow_lossy: bool,
+    max_buffer_bytes: float = math.inf,
 ) -> Proposal:
     """Raises Declined with the reason if the rule does not fit."""
     build = Builder(f"{op.name[-200:]}/{rule.name}", producer, allow_lossy)
+    build.max_buffer_bytes = max_buffer_bytes
     try:
         if rule.lossy:
             build.lossy("it changes results")

@@ -191,10 +191,10 @@ def pointwise(weights, shape, strides):
     return several(build)
 
 
-def matrix_product(shape, **options):
+def matrix_product(shape, source="f 2x5x4", **options):
     def build(g):
         weights = replace(g.operand("cq 3x4"), quantization=Quantization((0.02,), (0,)))
-        return [g("FULLY_CONNECTED", ["f 2x5x4", weights], shape, **options)]
+        return [g("FULLY_CONNECTED", [source, weights], shape, **options)]
 
     return several(build)
 
@@ -304,6 +304,10 @@ EXAMPLES = {
         one("FULLY_CONNECTED", ["f 1x2x4", "cf 3x4"], "2x3"),
     ),
     "fully-connected-rows": (matrix_product("10x3"), matrix_product("2x5x3", keep_num_dims=True)),
+    "fully-connected-rows, of a sequence": (
+        matrix_product("32x3", "f 1x32x4"),
+        matrix_product("1x32x3", "f 1x32x4", keep_num_dims=True),
+    ),
     "gather-batch-dims": (
         one("GATHER", ["f 2x5x3", [1, 0]], "2x3", axis=1, batch_dims=1),
         one("GATHER", ["f 2x5x3", [1, 0]], "2x2x3", axis=1),

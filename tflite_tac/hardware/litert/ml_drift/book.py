@@ -18,6 +18,7 @@ from tflite_tac.graph.ops import (
 from tflite_tac.hardware.litert.common.book import GPU_DELEGATE
 from tflite_tac.hardware.litert.common.terms import SEEN
 from tflite_tac.hardware.litert.ml_drift import (
+    buffers,
     channels,
     elementwise,
     layers,
@@ -98,9 +99,11 @@ _ONLY_TYPES = [
 
 ML_DRIFT = GPU_DELEGATE.extended(
     *(family.rules for family in (elementwise, layout, layers, tensors)),
-    *(each.rules for each in (loading, merges, channels)),
+    *(each.rules for each in (loading, merges, channels, buffers)),
     kernels=kernel_table(_VERSIONS, _TYPES, _ONLY_TYPES),
     evidence=SEEN,
     runs_composites=True,
+    cpu_is_optional=True,
+    max_buffer_bytes=buffers.DEFAULT_MAX_BUFFER_BYTES,
     fuses_layer_norm=True,
 )

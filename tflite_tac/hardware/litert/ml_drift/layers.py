@@ -4,7 +4,7 @@ from typing import Any
 
 from tflite_tac.graph import Padding
 from tflite_tac.graph.ops import CUSTOM_NORMS, ROTARY_EMBEDDINGS, group
-from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
+from tflite_tac.hardware.device import FLOAT16, FLOAT32, LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.litert.common.layers import _BASIC_LSTM
 from tflite_tac.hardware.litert.common.terms import bhwc, is_vector, right_aligned
 from tflite_tac.hardware.node import Node
@@ -13,6 +13,9 @@ from tflite_tac.serde.options import read_attributes
 
 rules = Rules()
 
+
+MOST_MATRIX_ROWS = {FLOAT32: 8, FLOAT16: 16}
+"""With more rows, a matrix product runs as a convolution."""
 
 _AS_MATRIX = "RESHAPE the input to rank 2 first"
 
@@ -91,25 +94,33 @@ def _merges_rows(node: Node) -> str | None:
     return f"with quantized weights the GPU does not merge {list(shape)} into rows"
 
 
-def _is_one_image(node: Node) -> bool:
-    batch, height, _, _ = bhwc(node["input"].shape)
-    return batch == 1 < height
+def _rows_without_batch(node: Node) -> int:
+    batch, height, width, _ = bhwc(node["input"].shape)
+    return height * width if batch == 1 else 0
 
 
-@rules.hazard(
-    "FULLY_CONNECTED", "fully-connected-rows", WRONG_OUTPUT, f"set keep_num_dims, or {_AS_MATRIX}"
-)
+_ROWS = "FULLY_CONNECTED", "fully-connected-rows"
+_KEEP_ROWS = f"set keep_num_dims, or {_AS_MATRIX}"
+
+
+@rules.hazard(*_ROWS, WRONG_OUTPUT, _KEEP_ROWS)
 def merged_rows(node: Node) -> str | None:
     """With quantized weights, the output merges the input's leading axes."""
-    return None if _is_one_image(node) else _merges_rows(node)
+    return _merges_rows(node) if _rows_without_batch(node) <= MOST_MATRIX_ROWS[FLOAT32] else None
 
 
-@rules.hazard(
-    "FULLY_CONNECTED", "fully-connected-rows", LOAD_FAILURE, f"set keep_num_dims, or {_AS_MATRIX}"
-)
-def merged_rows_of_image(node: Node) -> str | None:
-    """The same, where the input is [1,h,w,c]."""
-    return _merges_rows(node) if _is_one_image(node) else None
+@rules.hazard(*_ROWS, LOAD_FAILURE, _KEEP_ROWS)
+def many_merged_rows(node: Node) -> str | None:
+    """The same, with a first axis of 1 and over 16 rows, as in a transformer with dynamic-range
+    quantization. The GPU then uses a convolution, whose code lacks an index for the batch."""
+    return _merges_rows(node) if _rows_without_batch(node) > MOST_MATRIX_ROWS[FLOAT16] else None
+
+
+@rules.hazard(*_ROWS, WRONG_OUTPUT, _KEEP_ROWS, precision=FLOAT16)
+@rules.hazard(*_ROWS, LOAD_FAILURE, _KEEP_ROWS, precision=FLOAT32)
+def several_merged_rows(node: Node) -> str | None:
+    """The same with 9 to 16 rows, which is a wrong output in float16 and a failure in float32."""
+    return None if merged_rows(node) or many_merged_rows(node) else _merges_rows(node)
 
 
 @rules.hazard(
