@@ -9,6 +9,7 @@ from scripts.default_costs import __main__ as script
 from scripts.default_costs import fitting, phones
 from tests.fixtures.models import chain
 from tflite_tac.analysis.work import WEIGHTED_CLASSES, work
+from tflite_tac.calibration.suite import suite
 from tflite_tac.hardware.profile import load_profile
 from tflite_tac.serde.new_model import model_bytes
 
@@ -75,3 +76,20 @@ def test_networks_do_their_known_work(name, size, billion_macs):
     found = map(work, phones.model_of(name, size, "float").subgraphs[0].ops)
     flops = sum(each.amount for each in found if each.op_class in WEIGHTED_CLASSES)
     assert flops / 2e9 == pytest.approx(billion_macs, rel=0.01)
+
+
+def test_calibrating_from_a_phone_keeps_its_further_terms(tmp_path):
+    base = load_profile("galaxy-s25-ultra")
+    lines = ["model,device,microseconds"]
+    for case in [each for each in suite().values() if each.suits_gpu][::8]:
+        report = tflite_tac.annotate(model_bytes(case.model()), profile=base.name).report
+        lines.append(f"{case.name},GPU,{2 * report.forecast.cost}")
+    (tmp_path / "times.csv").write_text("\n".join(lines))
+    tflite_tac.calibrate(timings=tmp_path / "times.csv", profile=base.name).save(
+        tmp_path / "p.toml"
+    )
+
+    old, new = (profile.devices["GPU"] for profile in (base, load_profile(tmp_path / "p.toml")))
+    assert new.handover == pytest.approx(2 * old.handover, rel=0.05)
+    for rate in (("depth", "conv"), ("requantize", "int8")):
+        assert new.cost.rates[rate] == pytest.approx(2 * old.cost.rates[rate], rel=0.05)

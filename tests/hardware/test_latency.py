@@ -101,3 +101,24 @@ def test_a_handover_is_paid_once_if_both_devices_run(pattern, paid, tmp_path):
 def test_nnapi_takes_the_ops_of_its_later_versions():
     later = {"COS", "UNPACK", "BATCH_MATMUL", "MIRROR_PAD", "REVERSE_V2"}
     assert later <= load_profile("litert").devices["NNAPI"].supported_ops
+
+
+def test_a_plan_does_not_split_a_model_for_less_than_the_handover(tmp_path):
+    rates = "[hardware.GPU.rates]\nconv = 0\nsoftmax = 1e6\n"
+    net = Network()
+    model = model_bytes(net.model(net.squash("SOFTMAX", net.conv(net.source(1, 64, 64, 64), 1, 9))))
+    cpu_ops = []
+    for handover in (0, 1e5):
+        (tmp_path / "mine.toml").write_text(f"[hardware.GPU]\nhandover = {handover}\n{rates}")
+        plan = tflite_tac.inspect(model, profile=tmp_path / "mine.toml").plan
+        cpu_ops.append(plan.by_device["CPU"].ops)
+    assert cpu_ops == [1, 0]
+
+
+def test_removing_the_last_blocker_saves_the_handover(tmp_path):
+    gains = []
+    for handover in (0, 500):
+        (tmp_path / "mine.toml").write_text(f"[hardware.GPU]\nhandover = {handover}")
+        report = tflite_tac.inspect(model_bytes(chain("ggcgc")), profile=tmp_path / "mine.toml")
+        gains.append(sum(blocker.gain for blocker in report.blockers))
+    assert gains[1] - gains[0] == pytest.approx(500)

@@ -33,13 +33,17 @@ def random_problem(seed, devices, ops, scale=1.0):
     if seed % 3 == 0:
         choices[rng.randrange(ops)] = [rng.randrange(devices)]
     costs = [tuple(scale * rng.uniform(0, 80) for _ in range(devices)) for _ in range(ops)]
-    return Problem(costs, flows, numbers(60) if seed % 2 else (0,) * devices, cpu), choices
+    startup = numbers(60) if seed % 2 else (0,) * devices
+    handover = [0 if d == cpu else cost for d, cost in enumerate(numbers(60))] * (seed % 5 < 2)
+    return Problem(costs, flows, startup, cpu, handover=handover), choices
 
 
 def plain_price(problem, assignment):
     where = dict(enumerate(assignment)) | {HOST: problem.cpu}
     total = sum(problem.costs[op][device] for op, device in enumerate(assignment))
     total += sum(problem.startup[device] for device in set(assignment))
+    if problem.handover and problem.cpu in assignment:
+        total += sum(problem.handover[device] for device in set(assignment))
     for flow in problem.flows:
         others = {where[reader] for reader in flow.readers} - {where[flow.producer]}
         total += sum(flow.upload[device] for device in others)

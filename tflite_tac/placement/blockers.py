@@ -31,11 +31,15 @@ def blockers(forecast: Forecast) -> list[Blocker]:
             continue
         ledger = Ledger(table.problem, forecast.assignments[index])
         unpaid = 0.0 if offer.kept else table.problem.startup[_FIRST_DEVICE]
-        for blocker in _outwards(index, table, offer):
+        own = _outwards(index, table, offer)
+        for blocker in own:
             ops = blocker.ops + blocker.stranded
             blocker.gain = ledger.move(ops, _FIRST_DEVICE) - unpaid
             unpaid = 0.0
-            found.append(blocker)
+        if own and offer.kept and table.problem.handover and not table.calls:
+            # Only with the last of them gone does the CPU run nothing.
+            own[-1].gain += table.problem.handover[_FIRST_DEVICE]
+        found += own
     return sorted(found, key=lambda blocker: (-blocker.gain, blocker.subgraph, blocker.ops))
 
 

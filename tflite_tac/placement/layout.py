@@ -102,7 +102,7 @@ class Arranger:
         return simplest([found, closed]) if found else closed
 
     def accelerated_cost(self, group: Group) -> float:
-        """With its own start-up and transfers."""
+        """With its own start-up, handover and transfers."""
         device, moved = self.target.devices[ACCELERATOR], self.target.moved_bytes
         subgraph = self.table.subgraph
         free = () if self.target.profile.io_on_cpu else {*subgraph.inputs, *subgraph.outputs}
@@ -111,6 +111,7 @@ class Arranger:
             + sum(device.upload(moved(tensor)) for tensor in group.inputs if tensor not in free)
             + sum(device.download(moved(tensor)) for tensor in group.outputs if tensor not in free)
             + device.startup
+            + device.handover
         )
 
     def cpu_cost(self, ops: Iterable[int], *, cpu_only: bool = False) -> float:

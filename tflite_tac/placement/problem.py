@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 Assignment = Sequence[int]
@@ -31,6 +31,15 @@ class Problem:
     cpu: int
     idle: frozenset[int] = frozenset()
     """Ops that do no work at inference time, and so start no device."""
+    handover: Sequence[float] = ()
+    """What each device adds to its start-up if the CPU runs ops too. Empty for nothing."""
+
+    def with_handover(self) -> Problem:
+        """The same problem, for assignments that are known to use the CPU."""
+        if not self.handover:
+            return self
+        pairs = zip(self.startup, self.handover, strict=True)
+        return replace(self, startup=[first + second for first, second in pairs], handover=())
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,8 @@ def price(problem: Problem, assignment: Assignment) -> Price:
                 transfers += _moving(flow, source, {devices[op] for op in flow.readers})
                 break
     ops = sum(costs[device] for costs, device in zip(problem.costs, assignment, strict=True))
-    return Price(ops, transfers, sum(problem.startup[device] for device in sorted(used)))
+    startup = (problem.with_handover() if problem.cpu in used else problem).startup
+    return Price(ops, transfers, sum(startup[device] for device in sorted(used)))
 
 
 def _moving(flow: Flow, source: int, destinations: set[int]) -> float:

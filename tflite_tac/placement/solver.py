@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tflite_tac.placement.problem import Problem, price
 
@@ -18,10 +18,27 @@ class Solution:
 
 
 def solve(problem: Problem, choices: Choices) -> Solution:
-    """Among equally cheap assignments, ops go to the devices that are listed first.
+    """Among equally cheap assignments, ops go to the devices that are listed first."""
+    if not any(problem.handover):
+        return _solve_with_startup(problem, choices)
+    # Either the handover is paid, or the CPU runs no op.
+    found = [_solve_with_startup(problem.with_handover(), choices)]
+    bounds = [price(problem.with_handover(), found[0].assignment).total - found[0].slack]
+    elsewhere = [
+        [device for device in row if device != problem.cpu or op in problem.idle]
+        for op, row in enumerate(choices)
+    ]
+    if all(elsewhere):
+        found.insert(0, _solve_with_startup(replace(problem, handover=()), elsewhere))
+        bounds.append(price(problem, found[0].assignment).total - found[0].slack)
+    best = min((each.assignment for each in found), key=lambda each: price(problem, each).total)
+    is_proven = not any(each.slack for each in found)
+    return Solution(best, 0.0 if is_proven else max(0.0, price(problem, best).total - min(bounds)))
 
-    A start-up cost would tie all of a device's ops together and spoil the linear program, so it
-    is settled here: solve without it, then for a device in use either pay or do without.
+
+def _solve_with_startup(problem: Problem, choices: Choices) -> Solution:
+    """A start-up cost would tie all of a device's ops together and spoil the linear program, so
+    it is settled here: solve without it, then for a device in use either pay or do without.
     """
     best: tuple[float, list[int]] | None = None
     unproven: list[float] = []

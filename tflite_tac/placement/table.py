@@ -52,7 +52,7 @@ def cost_tables(model: Model, target: Target, earlier: Sequence[CostTable] = ())
             subgraph,
             alike[index],
             verdicts[index],
-            _problem(subgraph, target, costs[index], verdicts[index]),
+            _problem(subgraph, target, costs[index]),
         )
         for index, subgraph in enumerate(model.subgraphs)
     ]
@@ -178,12 +178,7 @@ def _as_body(table: CostTable, target: Target, caller: tuple[int, int]) -> CostT
     return replace(table, verdicts=verdicts, problem=problem, caller=caller, op_by_op=table)
 
 
-def _problem(
-    subgraph: Subgraph,
-    target: Target,
-    costs: list[tuple[float, ...]],
-    verdicts: list[list[Verdict]],
-) -> Problem:
+def _problem(subgraph: Subgraph, target: Target, costs: list[tuple[float, ...]]) -> Problem:
     @cache
     def transfer(nbytes: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
         return (
@@ -202,11 +197,9 @@ def _problem(
         for tensor, producer in producers.items()
         if tensor in readers and producer not in idle
     ]
-    startup = [
-        device.startup + device.handover * any(verdict.refusals for verdict in column)
-        for device, column in zip(target.devices, verdicts, strict=True)
-    ]
-    return Problem(costs, flows, startup, target.cpu, idle)
+    startup = [device.startup for device in target.devices]
+    handover = [device.handover for device in target.devices]
+    return Problem(costs, flows, startup, target.cpu, idle, handover)
 
 
 def call_cost(target: Target) -> float:
@@ -226,4 +219,7 @@ def _as_enforced(model: Model, target: Target, tables: list[CostTable]) -> list[
                 for op, (row, factor) in enumerate(zip(table.problem.costs, factors, strict=True))
             ]
             tables[index] = replace(table, problem=replace(table.problem, costs=costs), calls=own)
+    # The CPU calls each partition, and waits for it.
+    for index in {callee for own in calls.values() for callee in own.values()}:
+        tables[index] = replace(tables[index], problem=tables[index].problem.with_handover())
     return tables
