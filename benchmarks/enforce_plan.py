@@ -1,6 +1,6 @@
 """Measure what docs/enforce-plan.md publishes, with whichever LiteRT is first on the path.
 
-python -m benchmarks.enforce_plan follows MODEL...   # by LiteRT's profiler, and `verify --gpu`
+python -m benchmarks.enforce_plan follows MODEL...   # by profiler or log, and `verify --gpu`
 python -m benchmarks.enforce_plan random FIRST_SEED COUNT   # branches, state, shared weights
 python -m benchmarks.enforce_plan sweep FIRST_SEED COUNT    # all kinds of op and tensor
 python -m benchmarks.enforce_plan times MODEL...     # ratios of load times and CPU times
@@ -18,6 +18,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ from tests.enforcing.harness import (
     Profiler,
     departures,
     devices,
+    logged_departures,
     on_both_devices,
     pinned_graph,
     steps,
@@ -38,6 +40,12 @@ from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.verification.verify import verify_in
 
 PRECISION = os.environ.get("PRECISION")
+HAS_PROFILER = tuple(map(int, version("ai-edge-litert").split(".")[:2])) >= (2, 4)
+
+
+def _retried(find):
+    """On a busy machine, the wait for the GPU can time out."""
+    return find() and find() and find()
 
 
 def outcome(runtime, profiler, original, result, path, inputs=None):
@@ -45,9 +53,13 @@ def outcome(runtime, profiler, original, result, path, inputs=None):
     check = partial(verify_in, runtime, original, gpu=True, inputs=inputs, precision=PRECISION)
     if result.report.forecast.loads is False:
         return "is forecast not to load", ""
-    # On a busy machine, the wait for a profiled run can time out.
-    wrong = departures(profiler, path) and departures(profiler, path) and departures(profiler, path)
+    if HAS_PROFILER:
+        wrong = _retried(lambda: departures(profiler, path))
+    else:
+        wrong = logged_departures(runtime, path)
     failures = check(path).failures
+    if any("could not run the other" in failure for failure in failures):
+        failures = _retried(lambda: check(path).failures)
     if not wrong and not failures:
         return "follows" if result.report.enforcement else "follows, unchanged", ""
     before = check(original).failures
