@@ -111,7 +111,9 @@ def test_blockers_are_counted_even_if_hazards_leave_room_for_one():
 
 def test_rewrites_are_grouped_and_lossy_ones_marked():
     steps = [RewriteReport(0, [n], "exact", False) for n in (1, 2, 3)]
-    effect = RewriteEffect(Standing(False, 2, 7, 10, 20, 9), Standing(True, 0, 0, 5, 6, 11))
+    effect = RewriteEffect(
+        Standing(False, 2, 7, 10, 20, 9, 30, 900), Standing(True, 0, 0, 5, 6, 11, 31, 2100)
+    )
     report = replace(
         tflite_tac.inspect(models.clean()),
         rewrites=[*steps, RewriteReport(0, [4], "rough", True)],
@@ -119,7 +121,8 @@ def test_rewrites_are_grouped_and_lossy_ones_marked():
     )
 
     assert "exact x3: ops 1 to 3 rough (LOSSY): op 4" in words(report)
-    assert "before no 2 7 9 20.0 us 10.0 us after yes 0 0 11 6.00 us 5.00 us" in words(report)
+    assert "before no 2 7 9 20.0 us 10.0 us 30.0 us 900 B" in words(report)
+    assert "after yes 0 0 11 6.00 us 5.00 us 31.0 us 2.10 kB" in words(report)
 
 
 def test_the_state_of_the_plan_shows():
@@ -143,7 +146,7 @@ def test_signatures_are_totalled_only_when_there_are_several():
 def test_a_large_model_fits_one_screen():
     lines = str(tflite_tac.inspect(models.residual(2000))).splitlines()
 
-    assert len(lines) <= 40
+    assert len(lines) <= 42
     assert max(map(len, lines)) <= 100
     assert "  and 7 more (ops: 7 refused," in "\n".join(lines)
 

@@ -102,4 +102,5 @@ def test_an_unknown_field_keeps_the_dead_weights_and_the_report_says_so(monkeypa
     result = tflite_tac.annotate(before, rewrite=True)
 
     assert result.to_bytes().endswith(before)
-    assert "keeps 262,152 bytes of replaced weights, because" in result._edited.warnings[0]
+    assert "keeps 262,152 bytes of replaced weights, because" in result.report.warnings[0]
+    assert result.report.warnings[1].startswith("the file grows from 264 kB to 52")

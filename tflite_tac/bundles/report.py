@@ -1,7 +1,7 @@
 """The reports on a bundle's models, in the forms that one report has."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,7 +29,9 @@ class BundleReport:
         models = [{"path": name, "report": each.to_dict()} for name, each in self.models.items()]
         return {"format": FORMAT, "bundle": self.bundle, "models": models}
 
-    def render(self, format: str = "text", *, ops: bool = False) -> str:
+    def render(
+        self, format: str = "text", *, ops: bool = False, invocation: Sequence[str] = ()
+    ) -> str:
         """The reports in one of the forms of `--format`. `ops` adds a line for every op."""
         form = checked_format(format)
         if form == "json":
@@ -41,7 +43,10 @@ class BundleReport:
                 "an overlay describes one model; name it, as in "
                 f"{self.bundle or 'BUNDLE'}/{next(iter(self.models))}"
             )
-        parts = [report.render(form, ops=ops) for report in self.models.values()]
+        parts = [
+            report.render(form, ops=ops, invocation=invocation or [self.bundle or "BUNDLE"])
+            for report in self.models.values()
+        ]
         if form == "text":
             return f"\n\n{'=' * 100}\n".join([self._title, *parts])
         if form == "markdown":

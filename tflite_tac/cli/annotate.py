@@ -15,6 +15,7 @@ from tflite_tac.cli.options import (
     option,
     with_planning_options,
 )
+from tflite_tac.planning.flags import as_flags
 from tflite_tac.report.report import checked_format
 
 
@@ -46,7 +47,8 @@ def annotate(
     result.save(output, export_runtime_metadata=export_runtime_metadata)
     console.warn(result.report.warnings)
     if not shares_stdout:
-        console.out(result.report.render(format, ops=ops))
+        invocation = [output, *as_flags(planning, rewrites=False)]
+        console.out(result.report.render(format, ops=ops, invocation=invocation))
         console.note(f"wrote {output}")
 
 

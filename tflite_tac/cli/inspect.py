@@ -16,6 +16,7 @@ from tflite_tac.cli.options import (
     with_planning_options,
 )
 from tflite_tac.files import make_folder, write_file
+from tflite_tac.planning.flags import as_flags
 from tflite_tac.report.report import EXPLORER, FORMATS, METRICS, Report, checked_format
 
 _OUTPUT_HELP = "Write the report here. For every model-explorer overlay, name a folder."
@@ -35,12 +36,13 @@ def inspect(
         refuse_to_overwrite(output)
     report = tflite_tac.inspect(model, **planning)
     console.warn(report.warnings)
+    invocation = [str(model), *as_flags(planning, rewrites=False)]
     if output is None:
-        console.out(report.render(format, ops=ops))
+        console.out(report.render(format, ops=ops, invocation=invocation))
     elif format == EXPLORER and (os.path.isdir(output) or output.endswith(("/", os.sep))):
         _write_overlays(report, Path(output))
     else:
-        write_file(output, [report.render(format, ops=ops).encode(), b"\n"])
+        write_file(output, [report.render(format, ops=ops, invocation=invocation).encode(), b"\n"])
 
 
 def _write_overlays(report: Report, folder: Path) -> None:

@@ -18,6 +18,7 @@ from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.placement.pins import resolve_pins
 from tflite_tac.planning.budgets import CHECKING, WAIVERS, Budgets, budgets_from
 from tflite_tac.planning.config import Config, read_config
+from tflite_tac.planning.flags import as_flags
 from tflite_tac.planning.options import (
     PLACEMENT,
     PLANNING,
@@ -28,7 +29,7 @@ from tflite_tac.planning.options import (
     given,
     planning_from,
 )
-from tflite_tac.planning.pipeline import advised, plan_file
+from tflite_tac.planning.pipeline import advised, on_enforcing, plan_file
 from tflite_tac.report.build import as_text
 from tflite_tac.report.model import FORMAT, UNITS_PER_MS
 from tflite_tac.serde.reader import read_model
@@ -162,12 +163,13 @@ def _judged(job: _Job, model: Path | bytes | Source) -> ModelCheck:
         # Pins were written for today's model, and change no forecast.
         earlier = plan_file(read_model(baseline), Planning(planning.target, "greedy"))
         baseline = baseline_of(earlier.report.to_dict())
-    outcome = judge(job.input.name, planned.report, job.budgets, baseline, file.source.size)
+    flags = as_flags(job.options, rewrites=False)
+    outcome = judge(job.input.name, planned.report, job.budgets, baseline, file.source.size, flags)
     if outcome.failures:
         # Trying rewrites takes time, so only a failure is told which of them would help.
         pins = resolve_pins(file.model, planning.target, planning.filters).pins
-        report = advised(planned, planning, pins).report
-        outcome = judge(job.input.name, report, job.budgets, baseline, file.source.size)
+        report = advised(on_enforcing(planned, planning, pins), planning, pins).report
+        outcome = judge(job.input.name, report, job.budgets, baseline, file.source.size, flags)
     return outcome
 
 

@@ -86,7 +86,9 @@ def _findings(model: ModelCheck) -> list[Finding]:
         if failure.value is not None:
             details = [detail for detail in details[:-1] if detail not in shown] + details[-1:]
         shown += details
-        found.append(Finding(f"{failure.check}: {failure.message}", details, []))
+        found.append(
+            Finding(f"{failure.check}: {failure.message}", details, [], failure.next_command)
+        )
     remarks = [f"waived {failure.check}: {failure.message}" for failure in model.waived]
     remarks += [f"note: {note}" for note in model.notes if note not in shown]
     return found + [Finding(remark, [], []) for remark in remarks]

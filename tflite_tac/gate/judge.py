@@ -13,9 +13,11 @@ from tflite_tac.report.findings import (
     hazard_finding,
     held_weights,
     held_words,
+    told_once,
 )
 from tflite_tac.report.model import UNITS_PER_MS, OpReport
-from tflite_tac.report.report import Report
+from tflite_tac.report.next_command import annotate_command, command, next_command, settling_command
+from tflite_tac.report.report import Report, invoked
 from tflite_tac.report.wording import cost, counted, located, number, short, some
 
 # Sums of floats differ in their last digits, and that must not tip a model over its limit.
@@ -23,8 +25,14 @@ _ROUNDING = 1 + 1e-9
 
 
 def judge(
-    path: str, report: Report, budgets: Budgets, baseline: Baseline | None, file_bytes: int = 0
+    path: str,
+    report: Report,
+    budgets: Budgets,
+    baseline: Baseline | None,
+    file_bytes: int = 0,
+    flags: Sequence[str] = (),
 ) -> ModelCheck:
+    """`flags` are the planning options, for the commands that failures suggest."""
     failures: list[Failure] = []
     waived: list[Failure] = []
     for names, failure in _dangers(report):
@@ -36,10 +44,30 @@ def judge(
         _require_comparable(report, baseline)
         newly = newly_on_cpu(baseline, report)
         failures += _regressions(report, budgets, baseline, newly)
+    given = [path, *flags]
+    failures = [replace(each, next_command=_remedy(each, report, given)) for each in failures]
     notes = list(_notes(report, budgets, newly))
     return ModelCheck(
         path, "failed" if failures else "passed", "", failures, waived, newly, notes, report
     )
+
+
+def _remedy(failure: Failure, report: Report, given: Sequence[str]) -> str:
+    """The one command to run next."""
+    if failure.check == "stale-plan":
+        return command("annotate", given[0], "-o", *given)
+    if failure.check == "unknown-op":
+        return command("verify", given[0], "--gpu")
+    if failure.check == "max-risks" and "--inputs" not in given:
+        return settling_command(given)
+    if failure.check in ("hazard", "load-failure"):
+        return next_command(invoked(report, given))
+    # An enforced plan is faster, but it leaves more ops on the CPU.
+    is_time = failure.check in ("max-latency-ms", "baseline-cost")
+    flags = [flag for flag in report.advised_flags or () if is_time or flag != "--enforce-plan"]
+    if flags and failure.check != "max-size-mb":
+        return annotate_command(given, flags)
+    return command("inspect", *given, "--ops")
 
 
 def gpu_share(report: Report) -> float:
@@ -214,12 +242,12 @@ def causes(report: Report, ops: list[Ops], label: str = "on the CPU") -> list[st
     # The flags that remove a blocker are not those of `check`.
     findings = [
         blocker_finding(report, replace(b, fixed_by=b.fixed_by and f"annotate {b.fixed_by}"))
-        for b in blockers[:_MAX_BLOCKERS]
+        for b in told_once(blockers[:_MAX_BLOCKERS])
     ]
     lines = []
     for found in findings:
         *reasons, outlook = found.details
-        lines += [f"{found.headline}: {'; '.join(reasons)}", outlook]
+        lines += [": ".join([found.headline, *reasons]), outlook]
     if len(blockers) > len(findings):
         lines.append(f"and {counted(len(blockers) - len(findings), 'more blocker')}")
     if held := concerned.intersection(held_weights(report)):

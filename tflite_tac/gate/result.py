@@ -24,6 +24,8 @@ class Failure:
     message: str
     details: list[str]
     responsible: list[Ops]
+    next_command: str = ""
+    """Empty for a failure that is waived."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Which refused ops keep which supported ones off the first device, and at what cost."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tflite_tac.placement.calls import is_cpu_only
@@ -21,6 +22,7 @@ class Blocker:
 
     It takes for granted the blockers between here and that partition, so the gains add up.
     """
+    cause: str = ""
 
 
 def blockers(forecast: Forecast) -> list[Blocker]:
@@ -35,12 +37,34 @@ def blockers(forecast: Forecast) -> list[Blocker]:
         for blocker in own:
             ops = blocker.ops + blocker.stranded
             blocker.gain = ledger.move(ops, _FIRST_DEVICE) - unpaid
+            blocker.cause = cause_of(table, by_gravity(table, blocker.ops)[0])
             unpaid = 0.0
         if own and offer.kept and table.problem.handover and not table.calls:
             # Only with the last of them gone does the CPU run nothing.
             own[-1].gain += table.problem.handover[_FIRST_DEVICE]
         found += own
     return sorted(found, key=lambda blocker: (-blocker.gain, blocker.subgraph, blocker.ops))
+
+
+def by_gravity(table: CostTable, refused: Sequence[int]) -> list[int]:
+    """Ops that are refused together, the likeliest root cause first.
+
+    That is the costliest op without a kernel. Failing that it is the earliest, since the others
+    tend to inherit a type or a rank from it.
+    """
+
+    def rank(op: int) -> tuple[bool, float, int]:
+        has_kernel = "no kernel" not in table.verdicts[_FIRST_DEVICE][op].refusals[0]
+        return has_kernel, 0 if has_kernel else -table.problem.costs[op][table.problem.cpu], op
+
+    return sorted(refused, key=rank)
+
+
+def cause_of(table: CostTable, op: int) -> str:
+    reason = table.verdicts[_FIRST_DEVICE][op].refusals[0]
+    if "no kernel" in reason:
+        return reason[reason.index("no kernel") :]
+    return f"{table.subgraph.ops[op].label}: {reason}"
 
 
 def _outwards(subgraph: int, table: CostTable, offer: Offer) -> list[Blocker]:

@@ -5,13 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tflite_tac.report.model import RewriteEffect, RewriteReport, Standing
+from tflite_tac.placement.blockers import cause_of
+from tflite_tac.report.build import as_text
+from tflite_tac.report.model import BlockerReport, RewriteEffect, RewriteReport, Standing
 from tflite_tac.report.report import Report
+from tflite_tac.report.wording import cost
 from tflite_tac.rewrites.candidate import Candidate
+from tflite_tac.rewrites.obstacles import Obstacles
 from tflite_tac.rewrites.options import ADAPTATIONS, RewriteOptions
 from tflite_tac.rewrites.passes.adapt_io import is_adaptable
+from tflite_tac.rewrites.passes.result import Site
 from tflite_tac.rewrites.passes.static_shapes import fixed_placeholders, may_be_resized
 from tflite_tac.rewrites.pipeline import rewrite
+from tflite_tac.rewrites.selection import select_rules
 
 
 def with_rewrites(report: Report, before: Candidate, after: Candidate) -> Report:
@@ -31,26 +37,73 @@ def with_rewrites(report: Report, before: Candidate, after: Candidate) -> Report
 
 def with_advice(report: Report, start: Candidate, used: RewriteOptions) -> Report:
     """Try the flags that were not given, and say which blockers and hazards each would remove."""
+    steps = list(_further_steps(start, used))
     fixed_by = [""] * len(report.blockers)
-    notes = []
-    for flags, better in _further_steps(start, used):
-        notes.append(f"With {flags}: {_change(start, better)}.")
-        refused = {
-            source
-            for sources, table in zip(better.sources, better.forecast.tables, strict=True)
-            for source, ok in zip(sources, table.accepted(0), strict=True)
-            if not ok
-        }
+    for flags, better in steps:
+        refused = _refused(better)
         for index, blocker in enumerate(report.blockers):
-            if not fixed_by[index] and refused.isdisjoint(
-                (blocker.subgraph, op) for op in blocker.ops
+            if not fixed_by[index] and not any(
+                (blocker.subgraph, op) in refused for op in blocker.ops
             ):
                 fixed_by[index] = flags
+    blockers = [replace(b, fixed_by=f) for b, f in zip(report.blockers, fixed_by, strict=True)]
+    notes = [f"With {flags}: {_change(start, better)}." for flags, better in steps]
     return replace(
         report,
-        blockers=[replace(b, fixed_by=f) for b, f in zip(report.blockers, fixed_by, strict=True)],
+        blockers=list(_explained(blockers, steps[-1] if steps else ("", start), used)),
         notes=[*notes, *report.notes],
+        advised_flags=_advised(start, steps, report.advised_flags or []),
     )
+
+
+def _refused(candidate: Candidate) -> dict[Site, list[Site]]:
+    """The ops that the first device refuses, by the op before any rewrite."""
+    found: dict[Site, list[Site]] = {}
+    for index, table in enumerate(candidate.forecast.tables):
+        for op, is_accepted in enumerate(table.accepted(0)):
+            if not is_accepted:
+                found.setdefault(candidate.sources[index][op], []).append((index, op))
+    return found
+
+
+def _explained(
+    blockers: list[BlockerReport], step: tuple[str, Candidate], used: RewriteOptions
+) -> Iterator[BlockerReport]:
+    """A blocker that stays is blamed on what is left of it after the best rewrite."""
+    flags, best = step
+    if all(blocker.fixed_by for blocker in blockers):
+        yield from blockers
+        return
+    rules = select_rules(best.forecast.target, (), used.skip_rule, allow_lossy=True)
+    obstacles, refused = Obstacles(best.forecast, rules), _refused(best)
+    for blocker in blockers:
+        staying = [site for op in blocker.ops if (site := (blocker.subgraph, op)) in refused]
+        if blocker.fixed_by or not staying:
+            yield blocker
+            continue
+        subgraph = refused[staying[0]][0][0]
+        left = [op for site in staying for index, op in refused[site] if index == subgraph]
+        op, reason, way_out = obstacles.root(subgraph, left)
+        if gone := len(blocker.ops) - len(staying):
+            reason = f"{flags} mends {gone:,} of its {len(blocker.ops):,} ops, but {reason}"
+        table = best.forecast.tables[subgraph]
+        is_own = table.subgraph.ops[op].origin is not None and not gone
+        is_own = is_own or "no kernel" in cause_of(table, op)
+        cause = as_text(cause_of(table, op)) if is_own else blocker.cause
+        yield replace(blocker, cause=cause, obstacle=as_text(reason), way_out=way_out)
+
+
+def _advised(
+    start: Candidate, steps: list[tuple[str, Candidate]], enforcing: list[str]
+) -> list[str]:
+    """The mildest flags that mend as much as any. `enforcing` is empty if that gains nothing."""
+    if not steps:
+        return enforcing
+    flags, best = next(step for step in steps if step[1].faults == steps[-1][1].faults)
+    if any(best.flaws.values()):
+        return [*shlex.split(flags), *enforcing]
+    is_futile = not any(start.flaws.values()) and best.cost > start.forecast.cpu_only_cost
+    return enforcing if enforcing and is_futile else shlex.split(flags)
 
 
 def _further_steps(best: Candidate, used: RewriteOptions) -> Iterator[tuple[str, Candidate]]:
@@ -90,11 +143,18 @@ def _flags(used: RewriteOptions, found: Candidate) -> str:
 def _change(before: Candidate, after: Candidate) -> str:
     old, new = before.forecast, after.forecast
     parts = ["it loads"] if new.loads is not False and old.loads is False else []
-    if len(new.hazards) != len(old.hazards):
-        parts.append(f"hazards go from {len(old.hazards)} to {len(new.hazards)}")
+    counts = [sum(hazard.strikes for hazard in each.hazards) for each in (old, new)]
+    if counts[0] != counts[1]:
+        parts.append(f"hazards go from {counts[0]} to {counts[1]}")
     if new.cpu_ops != old.cpu_ops:
         parts.append(f"ops on the CPU go from {old.cpu_ops} to {new.cpu_ops}")
-    gains = ", ".join(parts) or "more of the model works"
+    first, second = (cost(each.cost, old.target.profile.cost_unit) for each in (before, after))
+    change = f"is {second}" if old.loads is False else f"goes from {first} to {second}"
+    gains = f"{', '.join(parts)}{'; ' * bool(parts)}the estimate {change}"
+    if new.loads is False:
+        gains = f"{', '.join(parts) or 'more of the model works'}, but it still does not load"
+    elif after.cost > 1.1 * old.cpu_only_cost:
+        gains += ", which is more than on the CPU alone"
     fixed = fixed_placeholders(after.interface_changes)
     return (
         f"{gains}, but that fixes {' and '.join(fixed)}; give a size with --input-shape"
@@ -112,4 +172,5 @@ def _standing(candidate: Candidate) -> Standing:
         candidate.plan_cost,
         forecast.cost_of(forecast.assignments),
         sum(map(len, forecast.assignments)),
+        forecast.cpu_only_cost,
     )

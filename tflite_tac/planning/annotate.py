@@ -1,17 +1,21 @@
 """Plan a model, and write the plan into it."""
 
+import gc
 import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
-from tflite_tac.errors import UsageError
+from tflite_tac.errors import ModelError, UsageError, needing_memory
 from tflite_tac.files import replacing
 from tflite_tac.placement.stored_plan import metadata_entries
 from tflite_tac.planning.options import Planning, PlanningOptions, given, planning_from
 from tflite_tac.planning.pipeline import Planned, plan_file, with_warnings
+from tflite_tac.report.model import RewriteEffect
 from tflite_tac.report.report import Report
+from tflite_tac.report.wording import cost, size
 from tflite_tac.serde import runtime_metadata
 from tflite_tac.serde.edit import EditedFile, edit_file, is_external_file
 from tflite_tac.serde.reader import ModelFile, read_model
@@ -20,6 +24,10 @@ from tflite_tac.serde.source import ModelInput, PathLike, Source
 if TYPE_CHECKING:
     from tflite_tac.diagnosis.mending import Repair
     from tflite_tac.verification.result import Verification
+
+_NOTABLE_GROWTH = 1.1
+# The plan alone adds a tenth to a tiny file.
+_FREE_BYTES = 4096
 
 
 class Annotated:
@@ -37,6 +45,7 @@ class Annotated:
         self._plan_bytes = plan_bytes
         self._external_files = external_files
 
+    @needing_memory()
     def to_bytes(self) -> bytes:
         return b"".join(self._edited.chunks())
 
@@ -63,6 +72,8 @@ class Annotated:
                         file.flush()
                         os.fsync(file.fileno())
                         source.close()
+                        # Graphs that are garbage may still map it.
+                        gc.collect()
                 saved = True
         finally:
             if source.is_closed:
@@ -117,7 +128,33 @@ def _annotated(file: ModelFile, planning: Planning, planned: Planned) -> Annotat
     if any(tensor.external_buffer for tensors in file.tensors for tensor in tensors):
         report = with_warnings(report, "some weights are in other files; keep those beside it")
     edited = edit_file(file, planned.forecast.model, entries)
+    report = _with_sizes(with_warnings(report, *edited.warnings), file.source.size, edited.size)
     return Annotated(report, edited, entries[runtime_metadata.NAME], file.external_files)
+
+
+def sized_report(file: ModelFile, planning: Planning, planned: Planned) -> Report:
+    """The report that `annotate` would give, if it could write the model."""
+    try:
+        return _annotated(file, planning, planned).report
+    except ModelError:
+        return planned.report
+
+
+def _with_sizes(report: Report, old_bytes: int, new_bytes: int) -> Report:
+    """The effect of rewriting gains the files' sizes, and a warning for what has grown much."""
+    if (effect := report.rewrite_effect) is None:
+        return report
+    old, new = (
+        replace(effect.before, file_bytes=old_bytes),
+        replace(effect.after, file_bytes=new_bytes),
+    )
+    warnings = []
+    if report.rewrites and new_bytes > max(_NOTABLE_GROWTH * old_bytes, old_bytes + _FREE_BYTES):
+        warnings.append(f"the file grows from {size(old_bytes)} to {size(new_bytes)}")
+    if new.cpu_only_cost > _NOTABLE_GROWTH * old.cpu_only_cost:
+        first, second = (cost(each.cpu_only_cost, report.cost_unit) for each in (old, new))
+        warnings.append(f"the estimate for the CPU alone grows from {first} to {second}")
+    return with_warnings(replace(report, rewrite_effect=RewriteEffect(old, new)), *warnings)
 
 
 def run_tac(model_path: PathLike, targets: Sequence[str], output_path: PathLike) -> bool:

@@ -1,10 +1,12 @@
 """Look at a model without changing it."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from tflite_tac.placement.blockers import blockers
 from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.stored_plan import read_stored
+from tflite_tac.planning.flags import as_flags
 from tflite_tac.planning.options import Planning, PlanningOptions, given, planning_from
 from tflite_tac.planning.pipeline import Planned, advised, on_enforcing, plan_file, with_warnings
 from tflite_tac.report.build import build_report
@@ -42,10 +44,28 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
         planned = on_enforcing(Planned(forecast, plan, report), planning, no_pins)
         return with_phones(advised(planned, planning, no_pins).report, forecast)
     planned = plan_file(file, planning, stored, advise=True)
-    report = with_phones(planned.report, planned.forecast)
+    report = planned.report
+    if report.rewrite_effect:
+        from tflite_tac.planning.annotate import sized_report
+
+        report = sized_report(file, planning, planned)
+    if planned.forecast.model is not file.model:
+        # Nothing has been written, so the next command must make these changes too.
+        flags = _merged(as_flags(options, rewrites=True), report.advised_flags or [])
+        report = replace(report, advised_flags=flags)
+    report = with_phones(report, planned.forecast)
     if stored.state == "stale":
         return with_warnings(report, f"the stored plan is stale ({stored.problem}); annotate again")
     return report
+
+
+def _merged(given: list[str], advised: list[str]) -> list[str]:
+    """Advice on rewriting repeats the flags that were given."""
+    return (
+        advised
+        if "--rewrite" in advised
+        else given + [each for each in advised if each not in given]
+    )
 
 
 def read_metadata(model: ModelInput) -> runtime_metadata.RuntimeMetadata | None:

@@ -125,7 +125,9 @@ def on_enforcing(planned: Planned, planning: Planning, pins: Pins) -> Planned:
     from tflite_tac.rewrites.candidate import Candidate
 
     notes = advice(Candidate.unchanged(forecast, planning.strategy, pins))
-    return replace(planned, report=replace(report, notes=[*notes, *report.notes]))
+    flags = ["--enforce-plan"] * any(note.startswith("With") for note in notes)
+    report = replace(report, notes=[*notes, *report.notes], advised_flags=flags)
+    return replace(planned, report=report)
 
 
 def with_warnings(report: Report, *warnings: str) -> Report:

@@ -82,7 +82,9 @@ def build_report(
             for signature in model.signatures
         ],
         blockers=[
-            r.BlockerReport(b.subgraph, b.ops, len(b.stranded), b.stranded, b.gain, None)
+            r.BlockerReport(
+                b.subgraph, b.ops, len(b.stranded), b.stranded, b.gain, None, as_text(b.cause)
+            )
             for b in blockers
         ],
         hazards=[_hazard(placed, target.names) for placed in forecast.hazards],

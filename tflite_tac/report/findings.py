@@ -1,8 +1,8 @@
 """Blockers, hazards and rewrites as short worded lists, and the reason for each op."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from tflite_tac.report.enforcement import enforcement_lines
@@ -84,6 +84,8 @@ class Finding:
     headline: str
     details: list[str]
     places: list[Place]
+    command: str = ""
+    """The one to run next."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,15 @@ def _blockers(report: ReportData, limit: int) -> Findings:
         rest += f"{rest and '; '}{held_words(len(held))}"
     count = len(report.blockers)
     title = f"Blockers ({count:,}, largest gain first)" if count > 1 else "Blockers"
-    return Findings(title, [blocker_finding(report, blocker) for blocker in shown], rest)
+    return Findings(title, [blocker_finding(report, blocker) for blocker in told_once(shown)], rest)
+
+
+def told_once(blockers: Sequence[BlockerReport]) -> Iterator[BlockerReport]:
+    """Only the first of those that stay for the same reason gives that reason."""
+    seen = set()
+    for each in blockers:
+        yield replace(each, obstacle="") if (each.cause, each.obstacle) in seen else each
+        seen.add((each.cause, each.obstacle))
 
 
 def blocker_finding(report: ReportData, blocker: BlockerReport) -> Finding:
@@ -125,15 +135,18 @@ def blocker_finding(report: ReportData, blocker: BlockerReport) -> Finding:
     one, device = len(ops) == 1, report.devices[0]
     types = some((short(op.label) for op in ops), 3)
     places: list[Place] = [(blocker.subgraph, blocker.ops)]
-    headline = f"{op_numbers(blocker.ops)} ({types}) {'is' if one else 'are'} refused"
+    extent = f"{op_numbers(blocker.ops)} ({types}) {'is' if one else 'are'} refused"
     if len(report.subgraphs) > 1:
-        headline = f"{subgraph_title(report, blocker.subgraph)}: {headline}"
+        extent = f"{subgraph_title(report, blocker.subgraph)}: {extent}"
     if blocker.stranded:
-        headline += f" and strand{'s' if one else ''} {blocker.stranded:,} more"
+        extent += f" and strand{'s' if one else ''} {blocker.stranded:,} more"
     reasons = Counter(reason for op in ops for reason in op.refusals.get(device, ()))
-    details = [short(reason, _MAX_MESSAGE) for reason, _ in reasons.most_common(_MAX_REASONS)]
-    if len(reasons) > _MAX_REASONS:
-        details[-1] += f" (and {counted(len(reasons) - _MAX_REASONS, 'more reason')})"
+    cause = blocker.cause or next(iter(reasons), "refused")
+    others = [r for r, _ in reasons.most_common() if not (cause.endswith(r) or r.endswith(cause))]
+    if others:
+        extent += f"; also, {short(others[0], _MAX_MESSAGE)}"
+    if others[1:]:
+        extent += f" (and {counted(len(others) - 1, 'more reason')})"
     outlook = [f"stranded: {op_numbers(blocker.stranded_ops)}"] if blocker.stranded else []
     if blocker.gain > 0:
         outlook.append(f"removing it saves {cost(blocker.gain, report.cost_unit)}")
@@ -141,7 +154,10 @@ def blocker_finding(report: ReportData, blocker: BlockerReport) -> Finding:
         outlook.append("removing it saves nothing")
     if blocker.fixed_by is not None:
         outlook.append(f"{blocker.fixed_by or 'no rewrite'} removes it")
-    return Finding(headline, [*details, "; ".join(outlook)], places)
+    if blocker.obstacle:
+        outlook[-1] += f": {short(blocker.obstacle, _MAX_MESSAGE)}"
+        outlook.append(f"way out: {short(blocker.way_out, _MAX_MESSAGE)}")
+    return Finding(short(cause, _MAX_MESSAGE), [extent, "; ".join(outlook)], places)
 
 
 def _hazards(report: ReportData) -> Findings:

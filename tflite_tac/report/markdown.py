@@ -58,7 +58,8 @@ def _summary(report: ReportData) -> Iterator[str]:
 
 
 def finding_lines(item: Finding) -> list[str]:
-    return [f"- {escaped(item.headline)}", *(f"  - {escaped(each)}" for each in item.details)]
+    details = [*item.details, *([f"next: {item.command}"] if item.command else [])]
+    return [f"- {escaped(item.headline)}", *(f"  - {escaped(each)}" for each in details)]
 
 
 def table_lines(table: TextTable | None) -> list[str]:

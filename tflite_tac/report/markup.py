@@ -71,4 +71,5 @@ def finding(item: Finding, *, linked: bool) -> Markup:
         headline = tag("button", item.headline, class_="link", data_op=f"{first[0]}:{first[1]}")
     else:
         headline = tag("b" if item.details else "span", item.headline)
-    return tag("li", headline, *(tag("div", detail) for detail in item.details))
+    details = [*item.details, *([f"next: {item.command}"] if item.command else [])]
+    return tag("li", headline, *(tag("div", detail) for detail in details))

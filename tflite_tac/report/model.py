@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
@@ -143,6 +144,12 @@ class BlockerReport:
     gain: float
     fixed_by: str | None
     """The flags that remove it; "" if none do, None if that was not tried."""
+    cause: str = ""
+    """The refusal from which the others are likeliest to follow."""
+    obstacle: str = ""
+    """Why no flags remove it."""
+    way_out: str = ""
+    """What else would: a way to convert the model, or a flag that forces a rule."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +177,7 @@ class RewriteReport:
 
 @dataclass(frozen=True)
 class Standing:
-    """The figures by which a rewrite is judged, in that order."""
+    """A model's figures, before or after rewriting."""
 
     loads: bool | None
     hazards: int
@@ -178,6 +185,9 @@ class Standing:
     plan_cost: float
     forecast_cost: float
     ops: int
+    cpu_only_cost: float = 0.0
+    file_bytes: int | None = None
+    """Afterwards, with the plan. None if the model can't be written."""
 
 
 @dataclass(frozen=True)
@@ -237,6 +247,13 @@ class ReportData:
     """What this run and earlier ones have changed about the inputs and outputs, in order."""
     phones: list[PhoneEstimate] = field(default_factory=list)
     """Only from `inspect`, with a built-in profile of times and the devices GPU and CPU."""
+    advised_flags: list[str] | None = None
+    """The flags of `annotate` that would gain most. None if none were tried."""
+
+    @property
+    def invocation(self) -> Sequence[str]:
+        """The model's path and the flags that a suggested command repeats."""
+        return [self.model or "MODEL.tflite"]
 
     @property
     def op_count(self) -> int:

@@ -24,8 +24,25 @@ def checked_format(name: str, known: Sequence[str] = FORMATS) -> str:
     raise UsageError(f"unknown format {name!r}{hint}")
 
 
-def render(report: ReportData, name: str, *, ops: bool = False) -> str:
+@dataclass(frozen=True, kw_only=True)
+class _Invoked(ReportData):
+    words: Sequence[str]
+
+    @property
+    def invocation(self) -> Sequence[str]:
+        return self.words
+
+
+def invoked(report: ReportData, invocation: Sequence[str]) -> ReportData:
+    return _Invoked(**vars(report), words=invocation) if invocation else report
+
+
+def render(
+    report: ReportData, name: str, *, ops: bool = False, invocation: Sequence[str] = ()
+) -> str:
     form, _, metric = checked_format(name).partition(":")
+    if form in ("text", "markdown"):
+        report = invoked(report, invocation)
     if form == "json":
         return json.dumps(report, default=vars)
     if form == "markdown":
@@ -62,9 +79,14 @@ class Report(ReportData):
         plain: dict[str, Any] = as_plain(self)
         return plain
 
-    def render(self, format: str = "text", *, ops: bool = False) -> str:
-        """The report in one of the forms of `--format`. `ops` adds a line for every op."""
-        return render(self, format, ops=ops)
+    def render(
+        self, format: str = "text", *, ops: bool = False, invocation: Sequence[str] = ()
+    ) -> str:
+        """The report in one of the forms of `--format`. `ops` adds a line for every op.
+
+        `invocation` is the model's path and any flags, for the command that the verdict suggests.
+        """
+        return render(self, format, ops=ops, invocation=invocation)
 
     def __str__(self) -> str:
         return self.render()

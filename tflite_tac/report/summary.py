@@ -1,12 +1,12 @@
 """The verdict and the tables, in words that text, Markdown and HTML then lay out."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tflite_tac.report.findings import op_reasons
 from tflite_tac.report.model import DeviceShare, ReportData
-from tflite_tac.report.wording import cost, counted, number, short, some
+from tflite_tac.report.next_command import next_command, settling_command
+from tflite_tac.report.wording import cost, counted, number, short, short_name, size, some
 
 # The costs are estimates, so a smaller difference names no winner.
 _EVEN = 1.1
@@ -34,7 +34,11 @@ def accelerator_names(report: ReportData) -> str:
 
 
 def verdict(report: ReportData) -> list[str]:
-    """A few sentences, the weightiest first."""
+    """A few sentences, the weightiest first, and last the command to run next."""
+    return [*_judgement(report), f"Next: {next_command(report)}"]
+
+
+def _judgement(report: ReportData) -> list[str]:
     forecast, names = report.forecast, accelerator_names(report)
     if forecast.loads is False:
         blamed = {h.device for h in report.hazards if h.strikes and h.effect == "load-failure"}
@@ -42,7 +46,7 @@ def verdict(report: ReportData) -> list[str]:
         return [f"A stock runtime will not load this model{when}."]
     sentences = [_worth(report, names)]
     if report.risks:
-        sentences.append(f"It has {risk_words(report, report.model)}.")
+        sentences.append(f"It has {counted(len(report.risks), 'risk')} in {report.precision}.")
     if forecast.cpu_ops < report.op_count:
         sentences.append(_fallback(report))
     if forecast.loads:
@@ -52,8 +56,7 @@ def verdict(report: ReportData) -> list[str]:
 
 def risk_words(report: ReportData, path: str) -> str:
     """How many risks there are, and the command that settles them."""
-    model = shlex.quote(short(path or "MODEL", 200))
-    command = f"tflite-tac check {model} --inputs SAMPLES.npz"
+    command = settling_command([path or "MODEL"])
     return f"{counted(len(report.risks), 'risk')} in {report.precision}; to settle, run `{command}`"
 
 
@@ -202,12 +205,16 @@ def rewrite_effect(report: ReportData) -> TextTable | None:
             name,
             {True: "yes", False: "no", None: "maybe"}[side.loads],
             *(f"{count:,}" for count in (side.hazards, side.cpu_ops, side.ops)),
-            *(cost(value, report.cost_unit) for value in (side.forecast_cost, side.plan_cost)),
+            *(
+                cost(value, report.cost_unit)
+                for value in (side.forecast_cost, side.plan_cost, side.cpu_only_cost)
+            ),
+            "-" if side.file_bytes is None else size(side.file_bytes),
         ]
         for name, side in sides.items()
     ]
     header = ["Rewriting", "loads", "hazards", "CPU ops", "all ops", "stock runtime", "plan"]
-    return TextTable(header, "lrrrrrr", rows)
+    return TextTable([*header, "CPU alone", "file"], "lrrrrrrrr", rows)
 
 
 def notes(report: ReportData) -> Iterator[str]:
@@ -236,7 +243,7 @@ def op_tables(report: ReportData, name_limit: int) -> Iterator[TextTable]:
                 short(op.forecast, 16),
                 short(op.device, 16),
                 *("-" if value is None else number(value) for value in op.costs.values()),
-                short(op.name, name_limit),
+                short_name(op.name, name_limit),
                 short(reason.text, 300),
             ]
             for op, reason in zip(subgraph.ops, reasons, strict=True)

@@ -18,8 +18,10 @@ _MAX_OP_NAME = 48
 
 def render_text(report: ReportData, *, ops: bool) -> str:
     """With `ops`, no blocker or signature is left out either."""
+    # A command stays on one line, so that it can be copied.
+    *sentences, command = summary.verdict(report)
     blocks = [
-        [summary.title(report), *wrapped(" ".join(summary.verdict(report)))],
+        [summary.title(report), *wrapped(" ".join(sentences)), command],
         table_lines(summary.totals(report), with_header=False),
     ]
     if report.op_count:
@@ -47,7 +49,8 @@ def _list(found: Findings) -> list[str]:
 
 def finding_lines(item: Finding) -> list[str]:
     details = (line for detail in item.details for line in wrapped(detail, indent=6))
-    return [*wrapped(item.headline, indent=2), *details]
+    command = [f"      next: {item.command}"] if item.command else []
+    return [*wrapped(item.headline, indent=2), *details, *command]
 
 
 def wrapped(text: str, indent: int = 0) -> list[str]:

@@ -1,11 +1,17 @@
 """Figures, op lists and users' names, worded the same in every format."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from tflite_tac.report.model import ReportData
 
 _MAX_RUNS = 4
 _MAX_NAME = 40
+# As in BertLayer_3, layers.3 or block3a, but not in Conv2D or gpt2.
+_LAYER = re.compile(
+    r"(?:[A-Za-z]{0,6}[_./-]|(?i:block|layer|stage))(?P<digits>\d{1,4}[a-z]?)(?![A-Za-z\d])"
+)
+_SIZES = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3), ("B", 1))
 
 
 def printable(text: str) -> str:
@@ -22,6 +28,27 @@ def short(text: str, limit: int = _MAX_NAME) -> str:
         return text
     head = (limit - 3) // 3
     return f"{text[:head]}...{text[head + 3 - limit :]}"
+
+
+def short_name(name: str, limit: int) -> str:
+    """Like `short`, for an op's name. Its layer numbers stay: they tell it from its like."""
+    name = printable(name)
+    if len(name) <= limit:
+        return name
+    head = limit // 6
+    tail = len(name) - limit // 3
+    numbered = [m for m in _LAYER.finditer(name) if head < m.end() and m.start("digits") < tail]
+    if not numbered:
+        return short(name, limit)
+    first, *others = numbered[:3]
+    parts = [name[:head], first[0], *(f"_{each['digits']}" for each in others)]
+    front = "...".join(parts) + "..."
+    return front + name[len(name) - max(limit - len(front), 0) :]
+
+
+def size(count: int) -> str:
+    unit, scale = next(pair for pair in _SIZES if count >= pair[1] or pair[1] == 1)
+    return f"{count:,} B" if scale == 1 else f"{number(count / scale)} {unit}"
 
 
 def number(value: float) -> str:

@@ -30,7 +30,9 @@ def after_split(*entries, **options):
     g.add("SPLIT", [g.ints(0), g.data([4])], parts, num_splits=2)
     model = replace(g.model(*parts), metadata=tuple(Metadata(*entry) for entry in entries))
     result = rewritten(model, **options)
-    return read_model(result.after).model, result.report.warnings
+    return read_model(result.after).model, [
+        each for each in result.report.warnings if " grows from " not in each
+    ]
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,17 @@ class SubgraphPass:
         ops = without_overwrites(self.subgraph, ops)
         return Legalized(with_ops(self.subgraph, ops), [position for position, _ in ops], applied)
 
+    def among_its_producers(self) -> OpLegalizer:
+        """The legalizer, ready for any single op, with all others as they are."""
+        legalizer, frozen = self.legalizer, self.constraints.frozen
+        if not legalizer.producers:
+            for position, op in enumerate(self.subgraph.ops):
+                legalizer.producers.update(
+                    dict.fromkeys(() if position in frozen else op.outputs, op)
+                )
+            legalizer.former_producers.update(legalizer.producers)
+        return legalizer
+
     def _apply_rules(
         self, turns: Collection[int], forcing: bool
     ) -> tuple[NumberedOps, dict[int, list[Proposal]]]:

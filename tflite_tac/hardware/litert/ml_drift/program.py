@@ -5,6 +5,7 @@ is rounded by a step. Which steps are neighbours decides what the accelerator me
 among neighbours are looked for here, and not among the ops.
 """
 
+import weakref
 from dataclasses import dataclass
 
 from tflite_tac.graph import Activation, Op, Tensor
@@ -52,7 +53,8 @@ class Program:
     """The steps in running order, and the edits that ML Drift's passes make to them."""
 
     def __init__(self, graph: DelegatedGraph) -> None:
-        self.graph = graph
+        # The graph keeps its program, and a cycle would keep the model's file mapped.
+        self.graph: DelegatedGraph = weakref.proxy(graph)
         self.steps: dict[Step, None] = {}
         self.producers: dict[Tensor, Step] = {}
         self._readers: dict[Tensor, dict[Step, None]] = {}

@@ -1,0 +1,104 @@
+"""Reports say why an op stays on the CPU, and which command to run next."""
+
+import shlex
+
+import numpy as np
+import pytest
+
+import tflite_tac
+from tests.cli import tac
+from tests.fixtures.models import saved
+from tests.graphs.parts import heavy, stuck_behind
+from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.report.wording import short_name
+from tflite_tac.serde.new_model import model_bytes
+
+
+def blocked(size=64):
+    g = GraphBuilder()
+    return g, heavy(g, g.op("ADD_N", [heavy(g, g.input([1, size, size, 32]))] * 3))
+
+
+def test_a_blocker_leads_with_the_op_that_no_rule_removes():
+    g = GraphBuilder()
+    x = g.op("ADD_N", [heavy(g, g.input([1, 64, 64, 32]))] * 3)
+    x = g.op("REVERSE_SEQUENCE", [x, g.ints([64])], seq_dim=1)
+    report = tflite_tac.inspect(model_bytes(g.model(x)))
+    (blocker,) = report.blockers
+
+    assert (blocker.ops, blocker.cause) == ([1, 2], "no kernel for REVERSE_SEQUENCE")
+    assert blocker.obstacle.endswith("no rule replaces such a REVERSE_SEQUENCE")
+    assert "\n  no kernel for REVERSE_SEQUENCE\n      ops 1, 2" in str(report)
+
+
+def test_a_blocker_gives_the_reason_of_the_nearest_rule_and_a_way_out():
+    g = GraphBuilder()
+    x = g.op("TANH", [g.input([4, 3])])
+    x = g.op("REVERSE_V2", [x, g.input([1], "INT32")])
+    (blocker,) = tflite_tac.inspect(model_bytes(g.model(x))).blockers
+
+    assert blocker.obstacle.startswith("rule reverse-to-gather declines: ")
+    assert blocker.obstacle.endswith("is not a short integer constant")
+    assert "constant in the source model" in blocker.way_out
+
+
+def test_a_cure_that_does_not_pay_is_named():
+    g = GraphBuilder()
+    x = g.op("TANH", [g.op("ADD_N", [g.op("TANH", [g.input([1, 8])])] * 3)])
+    blockers = tflite_tac.inspect(model_bytes(g.model(stuck_behind(g, x)))).blockers
+    (blocker,) = [each for each in blockers if each.ops == [1]]
+
+    assert (blocker.fixed_by, "would not pay" in blocker.obstacle) == ("", True)
+    forced = tflite_tac.inspect(model_bytes(g.model(x)), rule=blocker.way_out.split()[1])
+    assert [op.forecast for op in forced.subgraphs[0].ops[:4]] == ["GPU"] * 4
+
+
+@pytest.mark.parametrize("command", [["inspect"], ["check", "--max-cpu-ops", "0"]])
+def test_the_next_command_mends_the_model(command, tmp_path):
+    g, x = blocked()
+    path = saved(g.model(x), tmp_path, "my model.tflite")
+    lines = tac(*command, path, "--precision", "float32").out.splitlines()
+    (line,) = [each for each in lines if each.strip().lower().startswith("next: ")]
+    _, _, *words = shlex.split(line)
+    done = tac(*words)
+
+    assert words[-3:] == ["--precision", "float32", "--rewrite"]
+    assert tflite_tac.check(tmp_path / "my model_gpu.tflite", max_cpu_ops=0).passed
+    assert f"Next: tflite-tac verify '{tmp_path}/my model_gpu.tflite' --gpu" in done.out
+
+
+def test_the_table_has_the_true_file_sizes_and_growth_is_warned_of():
+    g = GraphBuilder()
+    x = g.op("L2_NORMALIZATION", [g.input([4, 8])])
+    before = model_bytes(g.model(g.op("ADD_N", [x, x, g.constant(np.ones([4, 8]))])))
+    result = tflite_tac.annotate(before, rewrite=True)
+    effect = result.report.rewrite_effect
+
+    assert (effect.before.file_bytes, effect.after.file_bytes) == (
+        len(before),
+        len(result.to_bytes()),
+    )
+    assert effect.after.cpu_only_cost == pytest.approx(result.report.cpu_only.cost)
+    assert tflite_tac.inspect(before, rewrite=True).rewrite_effect == effect
+    assert [each.split(" grows")[0] for each in result.report.warnings] == [
+        "the estimate for the CPU alone"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "kept"),
+    [
+        (
+            "transformers.BertModel/BertEncoder_encoder/BertLayer_11/BertAttention/Linear_query;",
+            "_11",
+        ),
+        ("model/gpt2_language_model/decoder/layers.7/self_attention/dense_projection/MatMul", ".7"),
+        (
+            "functional/efficientnet_backbone/block3a_se_reduce/convolution/BiasAdd/Conv2D",
+            "block3a",
+        ),
+    ],
+)
+def test_a_shortened_name_keeps_its_layer_number(name, kept):
+    shown = short_name(name, 48)
+    assert (len(shown), kept in shown, shown[-6:]) == (48, True, name[-6:])

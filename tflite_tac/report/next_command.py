@@ -1,0 +1,43 @@
+"""The one command that a report ends its verdict with."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from tflite_tac.report.model import ReportData
+from tflite_tac.report.wording import printable
+
+
+def next_command(report: ReportData) -> str:
+    """What mends the model, if that is known; else what would tell more, or confirm the report."""
+    given = report.invocation
+    if report.advised_flags:
+        return annotate_command(given, report.advised_flags)
+    strikes = any(hazard.strikes for hazard in report.hazards)
+    if (strikes or report.blockers) and report.advised_flags is None:
+        return command("inspect", *given)
+    if report.forecast.loads is False:
+        return command("inspect", *given, "--ops")
+    if strikes:
+        return command("diagnose", given[0])
+    if report.risks:
+        return settling_command(given)
+    if "GPU" in report.accelerators and report.forecast.by_device["GPU"].ops:
+        return command("verify", given[0], "--gpu")
+    return command("check", *given)
+
+
+def annotate_command(given: Sequence[str], flags: Sequence[str]) -> str:
+    """It writes beside the model, under another name."""
+    path = PurePath(given[0])
+    output = f"{given[0].removesuffix(path.suffix)}_gpu{path.suffix or '.tflite'}"
+    return command("annotate", given[0], "-o", output, *given[1:], *flags)
+
+
+def settling_command(given: Sequence[str]) -> str:
+    return command("check", *given, "--inputs", "SAMPLES.npz")
+
+
+def command(name: str, path: str, *words: str) -> str:
+    paths = [f"./{path}" if path.startswith("-") else path, *words]
+    return printable(shlex.join(["tflite-tac", name, *paths]))
