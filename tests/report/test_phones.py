@@ -46,3 +46,15 @@ def test_other_hardware_has_no_such_lines(options):
     report = tflite_tac.inspect(model_bytes(chain("gg")), **options)
     assert report.phones == []
     assert "Galaxy" not in report.render()
+
+
+@pytest.mark.parametrize(
+    ("profile", "devices", "reference"),
+    [
+        ("pixel-9-pro", "GPU", "Pixel 9 Pro"),
+        ("pixel-9-pro", "NNAPI", "Pixel 9 Pro, Pixel 3 as NNAPI"),
+        ("litert", "GPU,NNAPI", "Pixel 3 (4 CPU threads)"),
+    ],
+)
+def test_borrowed_costs_name_their_own_phone(profile, devices, reference):
+    assert tflite_tac.inspect(DEMO, profile=profile, devices=devices).reference == reference

@@ -29,7 +29,7 @@ _UNREADABLE = 2
 def check(
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL...", help=".tflite files, or folders.", show_default=False),
+        typer.Argument(metavar="MODEL...", help="Models, bundles or folders.", show_default=False),
     ],
     jobs: Annotated[int | None, option("N", "Models to check at once.", "-j", "--jobs")] = None,
     format: Annotated[

@@ -32,6 +32,19 @@ class Target:
         return [device.name for device in self.devices]
 
     @property
+    def reference(self) -> str:
+        """The machine that the costs describe. A phone's profile may borrow a device's costs."""
+        profile, own = self.profile, self.profile.reference
+        records = profile.settings.get("calibration", {}) if profile.is_built_in else {}
+        machines = {name: records[name]["hardware"] for name in self.names if name in records}
+        borrowed = [
+            f"{machine} as {name}"
+            for name, machine in machines.items()
+            if name != CPU and not own.startswith(machine)
+        ]
+        return ", ".join([own, *borrowed])
+
+    @property
     def cpu(self) -> int:
         return self.names.index(CPU)
 

@@ -62,7 +62,7 @@ def build_report(
         model=as_text(name),
         profile=as_text(target.profile.name),
         cost_unit=target.profile.cost_unit,
-        reference=target.profile.reference,
+        reference=target.reference,
         io_on_cpu=target.profile.io_on_cpu,
         devices=target.names,
         stored_plan=stored_plan,
