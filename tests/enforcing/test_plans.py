@@ -4,6 +4,7 @@ import io
 import zipfile
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import tflite_tac
@@ -60,6 +61,30 @@ def test_a_pinned_op_goes_where_no_delegate_looks():
     assert outline(result) == [(False, "CONV_2D CONV_2D IF"), (True, "TANH")]
     assert result.report.enforcement.ops_without_xnnpack == 1
     assert "loads only if the CPU is allowed too" in str(result.report.warnings)
+
+
+def test_a_partition_that_reads_an_output_of_the_cpu_is_called():
+    g = GraphBuilder()
+    first = g.op("TANH", [g.input([1, 8])], name="first")
+    result = enforce(g.model(g.op("SIN", [first]), first), pin={"first": "CPU"})
+    assert [each for each in outline(result) if "SIN" in each[1]] == [(False, "SIN")]
+
+
+def test_samples_settle_risks_in_called_partitions():
+    g = GraphBuilder()
+    x = g.op("ADD_N", [g.input([1, 8], name="x")] * 3)
+    mean = g.op("MEAN", [g.op("MUL", [x, x]), g.ints([1])], [1, 1], keep_dims=True)
+    y = g.op("MUL", [x, g.op("RSQRT", [g.op("ADD", [mean, g.constant(0.01)])])])
+    y = g.op("ADD_N", [y] * 3)
+    for _ in range(6):
+        y = g.op("TANH", [y])
+    model, calm, wild = g.model(y), *({"x": np.full((1, 8), v, "f4")} for v in (1, 1000))
+    unmeasured = enforce(model)
+    assert [risk.subgraph for risk in unmeasured.report.risks] == [1]
+    assert not enforce(model, inputs=calm).report.risks
+    report = tflite_tac.inspect(unmeasured.to_bytes(), inputs=calm)
+    assert not report.risks + report.hazards
+    assert tflite_tac.inspect(unmeasured.to_bytes(), inputs=wild).hazards
 
 
 def test_a_partition_is_called_only_if_it_repays_its_start_up():

@@ -3,7 +3,7 @@
 import math
 import mmap
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar
@@ -30,6 +30,13 @@ class Measured:
     ranges: Mapping[Tensor, Range]
     row_peaks: Mapping[Tensor, float]
     """For the logits of each softmax, the lowest maximum of any row."""
+
+    def shared(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> "Measured":
+        """The second tensor of each pair holds the same values as the first."""
+        return Measured(
+            {**self.ranges, **{b: self.ranges[a] for a, b in pairs if a in self.ranges}},
+            {**self.row_peaks, **{b: self.row_peaks[a] for a, b in pairs if a in self.row_peaks}},
+        )
 
 
 def peak(values: Range) -> float:

@@ -93,7 +93,7 @@ class Arranger:
         if cpu_only:
             return self._layout(runs, None, (), cpu_only=True)
         host = max((ops for d, ops in runs if d != self.cpu), key=len, default=None)
-        if host and not (with_weights and self._reads_fp16(host)):
+        if host and not (with_weights and self._reads_fp16(host)) and not self._reads_output(host):
             found = self._around(runs, assignment, host)
             if found:
                 return found
@@ -125,6 +125,12 @@ class Arranger:
         subgraph = self.table.subgraph
         producers = (subgraph.producer(t) for op in ops for t in subgraph.ops[op].present_inputs)
         return any(map(is_fp16_weight, filter(None, producers)))
+
+    def _reads_output(self, ops: list[int]) -> bool:
+        """LiteRT 2.2 crashes if the GPU reads an output of its subgraph that the CPU wrote."""
+        subgraph, own = self.table.subgraph, set(ops)
+        given = (t for t in subgraph.outputs if subgraph.producers.get(t, ops[0]) not in own)
+        return any(not own.isdisjoint(subgraph.readers.get(tensor, ())) for tensor in given)
 
     def _around(
         self, runs: list[Run], assignment: Assignment, host: list[int] | None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
+from tflite_tac.analysis.magnitudes import Measured
 from tflite_tac.errors import TacError, UsageError
 from tflite_tac.graph import Model
 from tflite_tac.graph.model import entry_points
@@ -20,7 +21,11 @@ from tflite_tac.placement.plan import Plan, lifted_pins
 from tflite_tac.report.wording import cost
 from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
-from tflite_tac.rewrites.passes.partitions import with_partitions_inlined, with_partitions_raised
+from tflite_tac.rewrites.passes.partitions import (
+    counterparts,
+    with_partitions_inlined,
+    with_partitions_raised,
+)
 from tflite_tac.rewrites.passes.result import PassResult, Site
 from tflite_tac.serde.reader import ModelFile, blaming
 
@@ -43,7 +48,9 @@ def enforced_plan(start: Candidate, file: ModelFile) -> tuple[Candidate, Plan]:
     with blaming(f"{file.source.name}: cannot enforce its plan"):
         after, plan = enforced(start)
     earlier = with_partitions_inlined(file.model).sources
-    if earlier and not after.steps and _is_round_trip(file.model, earlier, after):
+    # What was measured belongs to the new model's tensors.
+    may_keep = not after.steps and _measured(after.forecast) is None
+    if earlier and may_keep and _is_round_trip(file.model, earlier, after):
         after = replace(after, forecast=forecast_model(file.model, after.forecast.target))
     return after, plan
 
@@ -117,6 +124,8 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
         bodies = _bodies(enforcer, layouts, cpu_only)
         raised = with_partitions_raised(forecast.model, layouts, bodies)
         after = start.after(raised)
+        if after is not start:
+            after = replace(after, forecast=_with_samples(after.forecast, forecast.model, raised))
         if not (misplaced := list(_misplaced(layouts, raised, after.forecast))):
             break
         closing = {index for (index, _), reason in misplaced if reason is None} - cpu_only
@@ -131,6 +140,18 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
     cautions = list(_cautions(forecast, after.forecast))
     after = after.after(PassResult(after.forecast.model, warnings=cautions))
     return after, _plan(after.forecast, forecast, first.plan)
+
+
+def _measured(forecast: Forecast) -> Measured | None:
+    return getattr(forecast.target.devices[ACCELERATOR].support, "measured", None)
+
+
+def _with_samples(after: Forecast, old: Model, moved: PassResult) -> Forecast:
+    """The forecast, knowing what `--inputs` has measured also for the tensors at the new edges."""
+    if (measured := _measured(after)) is None:
+        return after
+    target = after.target.configured(measured=measured.shared(counterparts(old, moved)))
+    return forecast_model(after.model, target)
 
 
 def _doubtful(forecast: Forecast, pins: Pins) -> tuple[set[int], list[set[int]]]:

@@ -22,6 +22,7 @@ from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.edit import with_ops
 from tflite_tac.graph.facts import dequantizes_constant
 from tflite_tac.graph.model import entry_points
+from tflite_tac.rewrites.passes.partitions import counterparts, with_partitions_inlined
 from tflite_tac.runtime import Runtime, RuntimeFailure
 from tflite_tac.serde.edit import edit_file
 from tflite_tac.serde.reader import ModelFile
@@ -45,7 +46,14 @@ def read_samples(inputs: Inputs, model: Model) -> Samples:
 
 
 def measure(file: ModelFile, model: Model, samples: Samples) -> Measured:
-    """`model` is the file's, or a rewrite of it. Loop bodies and other callees are not measured."""
+    """`model` is the file's, or a rewrite of it. The partitions of an enforced plan are measured,
+    but loop bodies and other callees are not."""
+    inlined = with_partitions_inlined(model)
+    measured = _measured(file, inlined.model, samples)
+    return measured.shared([(new, old) for old, new in counterparts(model, inlined)])
+
+
+def _measured(file: ModelFile, model: Model, samples: Samples) -> Measured:
     entries = entry_points(model)
     calls = {key: _fitted(entries[key].inputs, steps) for key, steps in samples.items()}
     probes = {entries[key].subgraph: key for key in calls if calls[key]}
