@@ -16,8 +16,9 @@ from tflite_tac.diagnosis import runner
 from tflite_tac.diagnosis.diagnose import diagnose_in
 from tflite_tac.graph import Quantization
 from tflite_tac.graph.builder import GraphBuilder, signature_of
-from tflite_tac.runtime import Runtime
+from tflite_tac.runtime import Runtime, RuntimeFailure
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.verification.calls import Call
 from tflite_tac.verification.verify import verify_in
 
 on_gpu = pytest.mark.accelerator
@@ -207,3 +208,21 @@ def test_without_a_gpu_it_does_not_pass(monkeypatch):
 def test_a_wrong_option_is_refused(options):
     with pytest.raises(tflite_tac.UsageError):
         tflite_tac.diagnose(model_bytes(REVERSED_SUM.model), **options)
+
+
+@on_gpu
+def test_a_wait_that_times_out_is_no_fault_of_the_model_and_no_pass(diagnose, monkeypatch):
+    def outputs(call, loaded):
+        if loaded in on_the_gpu:
+            raise RuntimeFailure("Timed out waiting for future: 1")
+        return real_outputs(call, loaded)
+
+    def load_gpu(*arguments, **options):
+        on_the_gpu.append(real_load(*arguments, **options))
+        return on_the_gpu[-1]
+
+    on_the_gpu, real_outputs, real_load = [], Call.outputs, Runtime.load_gpu
+    monkeypatch.setattr(Call, "outputs", outputs)
+    monkeypatch.setattr(Runtime, "load_gpu", load_gpu)
+    result = diagnose(one("SIN", ["f 4"]), precision="float32")
+    assert (result.findings, "too slow" in result.problems[0]) == ((), True)

@@ -9,6 +9,7 @@ import tflite_tac
 from tflite_tac.cli import console
 from tflite_tac.cli.options import InputsOption, ModelArgument, PlainFormatOption, option
 from tflite_tac.diagnosis.diagnose import TIME_LIMIT_S
+from tflite_tac.diagnosis.result import check_folder
 from tflite_tac.report.report import is_json
 
 
@@ -30,9 +31,10 @@ def diagnose(
 ) -> None:
     """Find the ops that the GPU gets wrong, by running them. Exits with 1 if there are any."""
     as_json = is_json(format)
+    if output is not None:
+        check_folder(output)
     result = tflite_tac.diagnose(
         model,
-        output=output,
         precision=precision,
         inputs=inputs,
         seed=seed,
@@ -41,6 +43,8 @@ def diagnose(
     )
     console.out(result.to_json() if as_json else str(result))
     if output is not None and result.faults:
+        # After the report, so that a full disk does not cost the whole search.
+        result.save(output)
         console.note(f"wrote {output}")
     if not result.passed:
         raise typer.Exit(1)

@@ -155,21 +155,30 @@ class Examination:
         self.problems.append(f"only loading was tried, because the CPU can't run it: {failures[0]}")
 
     def examine(self, precision: str) -> None:
-        self.progress(f"{precision}: running the model on the GPU")
-        found = self.runner.on_gpu(loadable(self.file), self.calls, precision)
-        if isinstance(found, Symptom):
-            self.runs.append(WholeRun(precision, found.kind, None, found.detail))
-            firsts = {call.signature: at for at, call in reversed(list(enumerate(self.calls)))}
-            cases = [(key, firsts.get(key, -1), found) for key in self.entries]
-            explained = [self._explain(*case, precision) for case in cases]
-            if not any(explained):
-                self._give_up(found, precision)
+        cases = self._run(precision)
+        if cases and cases[0][2].kind != "wrong-output":
+            # Any signature may hold the cause, and each may hold a further fault.
+            if not any([self._explain(*case, precision) for case in cases]):  # noqa: C419
+                self._give_up(cases[0][2], precision)
             return
-        wrong = list(self._compare(found, precision))
-        for key, call, symptom in wrong:
+        for key, call, symptom in cases:
             # Memory that the first run leaves behind can spoil the second.
             if not any(self._explain(key, call, symptom, precision, runs) for runs in (1, 2)):
                 self._give_up(symptom, precision)
+
+    def _run(self, precision: str) -> list[tuple[str, int, Symptom]]:
+        """Run the whole model. Returns the signatures to search, each with a call and a symptom."""
+        self.progress(f"{precision}: running the model on the GPU")
+        try:
+            found = self.runner.on_gpu(loadable(self.file), self.calls, precision)
+        except RuntimeFailure as failure:
+            self.problems.append(f"in {precision}, this GPU is too slow for LiteRT: {failure}")
+            return []
+        if not isinstance(found, Symptom):
+            return list(self._compare(found, precision))
+        self.runs.append(WholeRun(precision, found.kind, None, found.detail))
+        firsts = {call.signature: at for at, call in reversed(list(enumerate(self.calls)))}
+        return [(key, firsts.get(key, -1), found) for key in self.entries]
 
     def result(self, adapter: str) -> Diagnosis:
         findings: dict[object, Finding] = {}
@@ -220,7 +229,9 @@ class Examination:
                 error, detail = difference(want, got, tensor, narrow)
                 errors.append(error)
                 if error > gpu_tolerance(tensor, precision, rounds) and error > (worst or [0])[0]:
-                    each = [difference([a], [b], tensor, narrow) for a, b in zip(want, got)]  # noqa: B905
+                    each = [
+                        difference([a], [b], tensor, narrow) for a, b in zip(want, got, strict=True)
+                    ]
                     call = own[max(range(len(own)), key=lambda at: each[at].error)]
                     worst = error, f"output {name!r}: {detail}", call
             if worst:
@@ -283,6 +294,8 @@ class Examination:
                 both = tuple(sorted({precision, *old.precisions}))
                 self.unexplained[at] = replace(old, precisions=both)
                 return
+        if all(run.precision != FLOAT32 for run in self.runs):
+            self._run(FLOAT32)
         is_right_in_float32 = any(run.precision == FLOAT32 and not run.symptom for run in self.runs)
         cause: Cause = "float16" if is_right_in_float32 else "kernel"
         head = cause, symptom.kind, (precision,), 0, (), symptom.error, symptom.detail

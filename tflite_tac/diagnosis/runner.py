@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, TypeVar
 
 from tflite_tac.graph import Tensor
@@ -18,6 +19,7 @@ Kind = Literal["wrong-output", "load-failure", "run-failure", "crash", "hang"]
 
 # Once the whole model has hung, each trial that hangs too would take up the full limit again.
 _HANG_LIMIT_S = 30.0
+_TIMED_OUT = re.compile("Timed out waiting|WaitForCompletion timeout|DEADLINE_EXCEEDED")
 
 
 class OutOfTime(Exception):
@@ -63,12 +65,15 @@ class Runner:
     def on_gpu(
         self, model: ModelInput, calls: Sequence[Call], precision: str
     ) -> list[Arrays] | Symptom:
-        found = self._on_gpu(model, calls, precision)
-        if isinstance(found, Symptom) and found.kind == "run-failure":
-            # On a busy machine the wait for an output can time out. A true fault comes again.
+        """Raises RuntimeFailure if LiteRT twice gives up waiting for a result.
+
+        It waits a fixed time, which a right model can pass on a software driver or a busy machine.
+        """
+        try:
+            return self._on_gpu(model, calls, precision)
+        except RuntimeFailure:
             self.runtime.close()
-            found = self._on_gpu(model, calls, precision)
-        return found
+            return self._on_gpu(model, calls, precision)
 
     def timed(self, work: Callable[[], T]) -> T:
         """Do some work with the runtime in the time that is left."""
@@ -95,10 +100,12 @@ class Runner:
             load = self.runtime.load_gpu
             with self.timed(lambda: load(model, enforce_f32=precision == FLOAT32)) as loaded:
                 kind = "run-failure"
-                return [self.timed(lambda call=call: call.outputs(loaded)) for call in calls]  # type: ignore[misc]
+                return [self.timed(partial(call.outputs, loaded)) for call in calls]
         except RuntimeFailure as failure:
             if failure.status == "hangs":
                 self._call_limit_s = min(self._call_limit_s, _HANG_LIMIT_S)
+            if kind == "run-failure" and _TIMED_OUT.search(f"{failure} {failure.log}"):
+                raise
             if failure.status != "fails":
                 kind = "hang" if failure.status == "hangs" else "crash"
             return Symptom(kind, str(failure), log=failure.error_lines)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from tflite_tac.diagnosis.noise import are_ties, beyond_float16, ranks
 from tflite_tac.diagnosis.pieces import Piece, PieceMaker, Values, is_portable
 from tflite_tac.diagnosis.runner import OutOfTime, Runner, Symptom
 from tflite_tac.diagnosis.shrink import MOST_RUNS, Ops, shrinking
-from tflite_tac.diagnosis.trials import Bench
+from tflite_tac.diagnosis.trials import NOISE_MARGIN, Bench
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Op
 from tflite_tac.hardware.device import FLOAT16, FLOAT32, PRECISIONS
@@ -25,6 +26,7 @@ Progress = Callable[[str], object]
 
 _LOOP_TURNS = 3
 _STRETCH = 64
+_ON_THE_CPU = "By the forecast, the accelerator leaves these ops to the CPU."
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,29 +55,38 @@ class Search:
     def __post_init__(self) -> None:
         self.maker = self.bench.maker
         self._set_aside: set[int] = set()
-        self._callees: dict[tuple[int, int], Search | None] = {}
+        self._dismissed = False
+        """Whether some piece was wrong for a reason that could not be confirmed."""
 
     def explain(self, symptom: Symptom, precision: str) -> bool:
         """Look for all faults in this precision. False if none accounts for the symptom."""
         accelerated = self.maker.accelerated
         if symptom.kind == "wrong-output":
             accelerated = [at for at in accelerated if at not in self.maker.unrepeatable]
+        is_explained = partial(self._accounts_for, symptom, precision, accelerated)
         self._sweep(accelerated, precision)
-        if symptom.kind == "wrong-output" and not self._accounts_for(symptom, precision):
+        if symptom.kind == "wrong-output" and not is_explained():
             self._find_amplifier(accelerated, precision)
-        if not self._accounts_for(symptom, precision):
-            # The ops on the CPU have a part in it, or the forecast is wrong about them.
-            self._sweep(self.maker.ops, precision, only=symptom)
-        return self._accounts_for(symptom, precision)
+        if not is_explained():
+            self._find_among_all(symptom, precision)
+        return is_explained()
 
-    def _accounts_for(self, symptom: Symptom, precision: str) -> bool:
+    def _accounts_for(self, symptom: Symptom, precision: str, accelerated: Ops) -> bool:
+        """Noise is only an excuse for an error of the size that the pieces show."""
         is_wrong = symptom.kind == "wrong-output"
-        return any(
-            precision in each.precisions and (each.symptom.kind == "wrong-output") == is_wrong
+        alike = [
+            each
             for each in self.found
-        )
+            if precision in each.precisions and (each.symptom.kind == "wrong-output") == is_wrong
+        ]
+        if not alike or any(each.cause in FAULTS for each in alike):
+            return bool(alike)
+        seen = [each.symptom for each in alike]
+        seen += filter(None, [self.bench.trial(accelerated, precision, by_effect=True).symptom])
+        largest = max(each.error or 0 for each in seen)
+        return not self._dismissed and NOISE_MARGIN * largest >= (symptom.error or 0)
 
-    def _sweep(self, start: Ops, precision: str, only: Symptom | None = None) -> None:
+    def _sweep(self, start: Ops, precision: str) -> None:
         waiting, dismissed, first = [start], set[int](), len(self.found)
         while waiting:
             whole = waiting.pop()
@@ -85,17 +96,28 @@ class Search:
                 self._note_noise(trial.noise, precision)
                 # A fault may hide in the noise, and fewer ops make less of that.
                 waiting += reversed(self.maker.halves(ops)) if len(ops) > 1 else ()
-            elif trial.symptom and (only is None or trial.symptom.kind == only.kind):
+            elif trial.symptom:
                 suspect = self._narrowed(ops, trial.symptom, precision)
                 if self._is_confirmed(suspect, start, precision):
                     self._record(suspect, precision)
                 else:
                     dismissed.update(suspect.ops, suspect.followers)
-                if only is None:
-                    waiting += [whole, *self._next_stretch(start, suspect.ops[-1])]
-                elif not self._accounts_for(only, precision):
-                    waiting.append(ops)
+                    self._dismissed = True
+                waiting += [whole, *self._next_stretch(start, suspect.ops[-1])]
         self._drop_bystanders(self.found[first:], start, precision)
+
+    def _find_among_all(self, symptom: Symptom, precision: str) -> None:
+        """The ops on the CPU have a part in it, or the forecast is wrong about them."""
+        ops = [at for at in self.maker.ops if at not in self._set_aside]
+        trial = self.bench.trial(ops, precision)
+        if trial.noise:
+            self._note_noise(trial.noise, precision)
+        elif trial.symptom and trial.symptom.kind == symptom.kind:
+            suspect = self._narrowed(ops, trial.symptom, precision)
+            if self.maker.on_gpu.isdisjoint(suspect.ops):
+                suspect = replace(suspect, remarks=(*suspect.remarks, _ON_THE_CPU))
+            if self._is_confirmed(suspect, self.maker.ops, precision):
+                self._record(suspect, precision)
 
     def _next_stretch(self, ops: Ops, last: int) -> list[Ops]:
         """Layers repeat, and so do their faults. The next few ops are quicker to try than all."""
@@ -228,7 +250,8 @@ class Search:
         for at, each in enumerate(self.found):
             if each.cause == cause:
                 precisions = tuple(p for p in PRECISIONS if p in (precision, *each.precisions))
-                self.found[at] = replace(each, precisions=precisions)
+                larger = max(each.symptom, symptom, key=lambda one: one.error or 0)
+                self.found[at] = replace(each, precisions=precisions, symptom=larger)
                 return
         self.found.append(Suspect(self.bench, (), symptom, cause, (precision,)))
 
@@ -236,7 +259,7 @@ class Search:
         """The GPU's results are close, so find the op on the CPU that enlarges the difference."""
         bench, ops = self.bench, [at for at in start if at not in self._set_aside]
         symptom = bench.trial(ops, precision, by_effect=True).symptom
-        if not symptom or symptom.kind != "wrong-output":
+        if not symptom or symptom.kind != "wrong-output" or bench.trial(ops, precision).symptom:
             return
         amplifier = None
         with suppress(RuntimeFailure, ModelError):

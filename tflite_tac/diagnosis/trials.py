@@ -22,7 +22,7 @@ from tflite_tac.verification.comparison import gpu_tolerance, is_quantized
 from tflite_tac.verification.difference import Difference, difference, is_label
 
 # An error counts as noise up to this many times what rounding the inputs does on the CPU.
-_NOISE_MARGIN = 3
+NOISE_MARGIN = 3
 _OVERFLOW_SHARE = 0.1
 
 
@@ -169,7 +169,7 @@ class Bench:
             moved = {t: jittered(self.values[t], t, rounds, rng) for t in rest.inputs.values()}
             shaken = self.on_cpu(rest, moved)
             spread = {t: difference([steady[t]], [shaken[t]], t).error for t in errors}
-            if all(e.error <= _NOISE_MARGIN * spread[t] < math.inf for t, e in errors.items()):
+            if all(e.error <= NOISE_MARGIN * spread[t] < math.inf for t, e in errors.items()):
                 return True
         return False
 
