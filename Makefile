@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check
 
-.PHONY: demo test lint generate
+.PHONY: demo test test-oldest lint generate
 
 demo: .venv/.core
 	@mkdir -p build
@@ -11,6 +11,11 @@ demo: .venv/.core
 
 test: .venv/.test .venv/classic
 	TFLITE_TAC_CLASSIC=$(CURDIR)/.venv/classic $(BIN)/pytest -q -n auto $(PYTEST_ARGS)
+
+# The tests of rewrites that need the accelerator, on the oldest LiteRT that has a rule book.
+test-oldest: .venv/.test .venv/oldest
+	PYTHONPATH=$(CURDIR)/.venv/oldest TFLITE_TAC_CLASSIC=$(CURDIR)/.venv/classic \
+	$(BIN)/pytest -q -n auto -m accelerator tests/rewrites tests/hardware/litert/test_releases.py
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
@@ -27,6 +32,9 @@ generate: .venv/.test
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/oldest: | $(BIN)/python
+	$(PIP) --no-deps --target $@ ai-edge-litert==2.2.0
 
 # MediaPipe's wheel holds the classic GPU delegate. Where there is no such wheel, its tests skip.
 .venv/classic: | $(BIN)/python

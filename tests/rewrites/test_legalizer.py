@@ -24,4 +24,4 @@ def test_a_rule_for_a_hazard_of_one_op_is_tried_first(monkeypatch):
     monkeypatch.setitem(RULES, "mine", rule("mine", "PAD", mends="pad-rank-3")(by_hand))
     g = GraphBuilder()
     padded = g.op("PAD", [g.input([2, 3, 4]), g.ints([[0, 0], [1, 0], [0, 0]])], [2, 4, 4])
-    assert rewritten(g.model(padded), rewrite=True).rules == {"mine"}
+    assert rewritten(g.model(padded), rewrite=True).report.rewrites[0].rule == "mine"

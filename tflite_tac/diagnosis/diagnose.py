@@ -21,10 +21,10 @@ from tflite_tac.errors import ModelError
 from tflite_tac.graph import Signature
 from tflite_tac.graph.model import entry_points
 from tflite_tac.hardware.device import FLOAT16, FLOAT32, checked_precision
-from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
 from tflite_tac.placement.forecast import Forecast, forecast_model
 from tflite_tac.runtime import Runtime, RuntimeFailure
 from tflite_tac.runtime.session import NO_GPU
+from tflite_tac.runtime.target import installed_target
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput, PathLike
@@ -127,7 +127,7 @@ class Examination:
     @cached_property
     def forecast(self) -> Forecast:
         """The search takes from it only which ops the GPU accepts."""
-        return forecast_model(self.model, resolve_target("litert", DEFAULT_DEVICES))
+        return forecast_model(self.model, installed_target())
 
     def run_on_cpu(self, given: Mapping[str, Sequence[Arrays]], seed: int) -> None:
         self.progress("running the model on the CPU")

@@ -65,6 +65,10 @@ class GraphHazard:
 class Support:
     """Which ops a device takes. This base takes them all."""
 
+    name: str = ""
+    """What a profile calls one of LiteRT's rule books."""
+    release: str = ""
+    """Set if the rules are those of an older release of LiteRT."""
     folds_fp16_weights: bool = False
     """Whether its runtime partitions around each DEQUANTIZE of a float16 constant."""
     runs_composites: bool = False

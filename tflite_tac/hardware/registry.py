@@ -10,6 +10,8 @@ from tflite_tac.hardware.tac import TacCosts, TacGpuSupport
 from tflite_tac.settings import Section
 
 DEFAULT_PROFILE = "litert"
+NEWER_OP_VERSION = "newer-op-version"
+"""The hazard of an op that a rewrite adds, if it needs a newer runtime than the model did."""
 
 
 def _book(module: str, name: str) -> Support:
@@ -38,4 +40,5 @@ COSTS: dict[str, Callable[[Section, float], CostModel]] = {
 @cache
 def hazard_kinds() -> frozenset[str]:
     """Every kind of hazard that some built-in rule book declares."""
-    return frozenset(kind for make in SUPPORT.values() for kind in make().hazard_kinds)
+    books = [*(make() for make in SUPPORT.values()), _book("releases", "OLDEST_ML_DRIFT")]
+    return frozenset({NEWER_OP_VERSION}).union(*(book.hazard_kinds for book in books))

@@ -134,6 +134,8 @@ class RuleBook(Support):
     folds_fp16_weights: bool = False
     runs_composites: bool = False
     precision: str = FLOAT32
+    name: str = ""
+    release: str = ""
     max_buffer_bytes: float = math.inf
     cpu_is_optional: bool = False
     fuses_layer_norm: bool = False

@@ -26,6 +26,8 @@ class Target:
     devices: tuple[Device, ...]
     precision: str = FLOAT16
     """What the app lets its accelerators compute in."""
+    runtime_version: str | None = None
+    """The oldest release of LiteRT that the app may run on, if the user has named it."""
 
     @property
     def names(self) -> list[str]:
@@ -52,6 +54,17 @@ class Target:
         if precision == self.precision:
             return self
         return replace(self.configured(precision=precision), precision=precision)
+
+    def on_runtime(self, version: object) -> "Target":
+        """With the rule books of a release of LiteRT, such as 2.3. None changes nothing."""
+        if version is None:
+            return self
+        # Other profiles need not wait for the import of LiteRT's rules.
+        from tflite_tac.hardware.litert.releases import in_release, release_of
+
+        release = release_of(version)
+        devices = (replace(d, support=in_release(d.support, release)) for d in self.devices)
+        return replace(self, devices=tuple(devices), runtime_version=release)
 
     def configured(self, **settings: object) -> "Target":
         """With these fields set in each device's rule book."""

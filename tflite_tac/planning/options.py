@@ -77,6 +77,10 @@ class PlanningOptions(TypedDict, total=False):
         Samples | None,
         Option("A .npz file of samples, to measure ranges on.", "FILE", is_path=True),
     ]
+    runtime_version: Annotated[
+        str | float | None,
+        Option("The oldest LiteRT that the app may run on.", "2.2|2.3|2.4", read=str),
+    ]
     strategy: Annotated[
         str | None, Option("optimal, or greedy as the runtime is. [default: optimal]", "NAME")
     ]
@@ -162,6 +166,7 @@ def planning_from(options: PlanningOptions) -> Planning:
     target = resolve_target(
         values.get("profile", DEFAULT_PROFILE), values.get("devices", DEFAULT_DEVICES)
     ).at_precision(checked_precision(values.get("precision", FLOAT16)))
+    target = target.on_runtime(values.get("runtime_version"))
     values["adapt_io"] = _adaptations(_texts(values, "adapt_io"))
     filters, rewriting = _filled(Filters, values), _filled(RewriteOptions, values)
     warnings, enforces = tuple(_warnings(values, target)), bool(values.get("enforce_plan"))
@@ -211,6 +216,8 @@ def _warnings(values: dict[str, Any], target: Target) -> Iterable[str]:
         for name, option in PLANNING.items():
             if option.rewrites and values.get(name) and name not in ("enforce_plan", "input_shape"):
                 yield f"{flag_of(name)} does nothing without --rewrite or --rule"
+    if target.runtime_version and not any(device.support.name for device in target.devices):
+        yield f"--runtime-version selects no rules in profile {target.profile.name}"
     if "devices" not in values:
         for name in sorted(target.profile.devices.keys() - {*target.names, "NNAPI"}):
             yield f"the profile's {name} is not used; list it, as in --devices {name},GPU,CPU"

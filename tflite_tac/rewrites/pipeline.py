@@ -1,7 +1,7 @@
 """Rewrite a model, by the stages of PIPELINE in order."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tflite_tac.graph import Model
@@ -11,8 +11,10 @@ from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
 from tflite_tac.rewrites.passes.result import PassResult
 from tflite_tac.rewrites.passes.static_shapes import with_given_shapes, with_static_shapes
+from tflite_tac.rewrites.portability import Harm, Portability, given_up
 from tflite_tac.rewrites.precision import made_safe
 from tflite_tac.rewrites.restructure import Restructuring
+from tflite_tac.rewrites.rules import RULES
 from tflite_tac.rewrites.search import improve
 from tflite_tac.rewrites.selection import Selection, select_rules
 
@@ -22,6 +24,7 @@ class Run:
     original: Model
     options: RewriteOptions
     rules: Selection
+    portability: Portability
 
 
 Stage = Callable[[Candidate, Run], Candidate]
@@ -29,12 +32,41 @@ Stage = Callable[[Candidate, Run], Candidate]
 
 def rewrite(start: Candidate, options: RewriteOptions) -> Candidate:
     """The result holds `start`'s own model if nothing was changed."""
+    portability = Portability(start)
+    best = _staged(start, options, portability)
+    # Rules that still harm an older release are done without, and at last all of them.
+    for retreat in (_without_harmful_rules, _without_optional_changes):
+        harms = portability.broken_promises(best)
+        if harms and (fewer := retreat(best, options, harms)) != options:
+            found = _staged(start, fewer, portability)
+            if found.faults[:-1] <= best.faults[:-1] and not portability.broken_promises(found):
+                model = found.forecast.model
+                return found.after(PassResult(model, warnings=[given_up(harms[0])]))
+    return best
+
+
+def _staged(start: Candidate, options: RewriteOptions, portability: Portability) -> Candidate:
     target = start.forecast.target
     rules = select_rules(target, options.rule, options.skip_rule, options.allow_lossy)
-    best, run = start, Run(start.forecast.model, options, rules)
+    best, run = start, Run(start.forecast.model, options, rules, portability)
     for stage in PIPELINE:
         best = stage(best, run)
     return best.after(PassResult(best.forecast.model, warnings=list(rules.bugs.values())))
+
+
+def _without_harmful_rules(
+    best: Candidate, options: RewriteOptions, harms: Sequence[Harm]
+) -> RewriteOptions:
+    sources = {best.sources[harm.subgraph][op] for harm in harms for op in harm.ops}
+    names = {step.rule for step in best.steps if (step.subgraph, step.op) in sources}
+    rules = sorted(name for name in names if name in RULES and not RULES[name].canonical)
+    return options if options.rule else replace(options, skip_rule=(*options.skip_rule, *rules))
+
+
+def _without_optional_changes(
+    best: Candidate, options: RewriteOptions, harms: Sequence[Harm]
+) -> RewriteOptions:
+    return options if best.interface_changes else replace(options, rewrite=False)
 
 
 def fix_given_shapes(start: Candidate, run: Run) -> Candidate:
@@ -88,6 +120,16 @@ def safe_in_float16(*stages: Stage) -> Stage:
     return around
 
 
+def keep_portable(start: Candidate, run: Run) -> Candidate:
+    """Mend what the changes would break on other runtimes, and warn of the rest."""
+    best = run.portability.mended(start, run.rules) if run.options.rewrite else start
+    first, is_asked_for = run.portability.first, run.options.rule or start.interface_changes
+    # The detours may cost all that the changes gained.
+    if best is not start and not is_asked_for and start.beats(first) and not best.beats(first):
+        return first
+    return best.after(PassResult(best.forecast.model, warnings=run.portability.warnings(best)))
+
+
 def update_metadata(start: Candidate, run: Run) -> Candidate:
     return start.after(with_true_metadata(start.forecast.model, run.original))
 
@@ -117,5 +159,6 @@ PIPELINE: tuple[Stage, ...] = (
     fix_given_shapes,
     apply_forced_rules,
     safe_in_float16(restructure, legalize, if_it_pays(fix_shapes)),
+    keep_portable,
     update_metadata,
 )

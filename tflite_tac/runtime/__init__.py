@@ -1,6 +1,6 @@
 """Run models in LiteRT. It can crash or hang on a valid file, so it lives in a child process."""
 
-from tflite_tac.runtime.child import RuntimeFailure
+from tflite_tac.runtime.child import RuntimeFailure, installed_version
 from tflite_tac.runtime.session import AcceleratorLog, Adapter, LoadedModel, Port, Ports, Runtime
 
 __all__ = [
@@ -11,4 +11,5 @@ __all__ = [
     "Ports",
     "Runtime",
     "RuntimeFailure",
+    "installed_version",
 ]

@@ -1,5 +1,6 @@
 """The child process that hosts LiteRT, as its parent sees it."""
 
+import importlib.metadata
 import importlib.util
 import re
 import tempfile
@@ -75,6 +76,14 @@ class Child(ChildProcess):
         text = self._log.read()
         self._log.truncate(self._log.seek(0))
         return text
+
+
+def installed_version() -> str | None:
+    """Of the LiteRT that the child imports. None for a build that pip did not install."""
+    try:
+        return importlib.metadata.version("ai-edge-litert")
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 def _require_litert() -> None:

@@ -15,11 +15,11 @@ from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.model import entry_points
 from tflite_tac.graph.ops import RANDOM
 from tflite_tac.hardware.device import FLOAT16, FLOAT32
-from tflite_tac.hardware.target import DEFAULT_DEVICES, resolve_target
 from tflite_tac.placement.calls import call_count, unlogged_cpu_ops
 from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
 from tflite_tac.runtime.session import NO_GPU
+from tflite_tac.runtime.target import installed_target
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.provenance import history
 from tflite_tac.serde.reader import ModelFile
@@ -216,7 +216,7 @@ class Comparison:
     def _compare_counts(self, adapter: str, is_software: bool, loaded: LoadedModel) -> None:
         model = self.other.model
         left = loaded.accelerator.cpu_ops + unlogged_cpu_ops(model)
-        predicted = forecast_model(model, resolve_target("litert", DEFAULT_DEVICES)).cpu_ops
+        predicted = forecast_model(model, installed_target()).cpu_ops
         ops = sum(len(subgraph.ops) for subgraph in model.subgraphs) - call_count(model)
         self.gpu = GpuRun(adapter, is_software, ops, left, predicted)
         if left > predicted:

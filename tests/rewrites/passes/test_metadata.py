@@ -17,7 +17,7 @@ from tflite_tac.serde.reader import read_model
 
 @pytest.mark.parametrize(
     ("op_type", "version", "release"),
-    [("ADD", 1, (1, 5, 0)), ("CONV_2D", 3, (1, 14, 0)), ("SLICE", 8, (2, 21, 0))],
+    [("ADD", 1, (1, 5, 0)), ("CONV_2D", 3, (1, 14, 0)), ("SLICE", 8, (2, 23, 0))],
 )
 def test_first_release(op_type, version, release):
     assert first_release(op_type, version) == release

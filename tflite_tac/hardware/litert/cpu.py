@@ -79,8 +79,8 @@ def unknown_versions(graph: DelegatedGraph) -> Iterator[Found]:
     return _by_message(
         (
             at,
-            f"{op.type} has version {op.version}; LiteRT {RELEASE} has kernels for "
-            f"{kernel.lowest_version} to {kernel.highest_version}",
+            f"{op.type} has version {op.version}; LiteRT {graph.book.release or RELEASE} "
+            f"has kernels for {kernel.lowest_version} to {kernel.highest_version}",
         )
         for at, op in graph.without_kernel
         if (kernel := graph.kernels.get(op.type))
@@ -150,6 +150,6 @@ def _bad_constant(tensor: Tensor) -> str | None:
 
 
 LITERT_CPU = RuleBook(f"reproduced with LiteRT {RELEASE}", CPU_KERNELS, accepts_all=True).extended(
-    rules, mask_rules
+    rules, mask_rules, name="litert-cpu"
 )
 """It is offered every op, though it lacks a kernel for some."""

@@ -5,6 +5,7 @@ The releases are those of LiteRT's `tflite/converter/tools/versioning/runtime_ve
 
 import re
 from dataclasses import replace
+from functools import cache
 
 from tflite_tac.graph import Metadata, Model
 from tflite_tac.rewrites.passes.result import PassResult
@@ -65,14 +66,21 @@ _ADDED = {
     (2, 14, 0): "CONCATENATION:4 RANGE:2 SLICE:6 STRIDED_SLICE:7",
     (2, 14, 4): "TRANSPOSE:7",
     (2, 15, 0): "CAST:6 CONV_2D:8 FULLY_CONNECTED:11 GATHER:7 LOG:2 RSQRT:3 TRANSPOSE_CONV:5",
-    (2, 16, 0): "GATHER_ND:5",
-    (2, 17, 0): "CAST:7 DYNAMIC_UPDATE_SLICE:2 FULLY_CONNECTED:12",
+    (2, 16, 0): """GATHER_ND:5 STABLEHLO_ADD STABLEHLO_GATHER STABLEHLO_MAXIMUM STABLEHLO_MINIMUM
+        STABLEHLO_MULTIPLY STABLEHLO_PAD STABLEHLO_REDUCE_WINDOW""",
+    (2, 17, 0): "CAST:7 DYNAMIC_UPDATE_SLICE:2 FULLY_CONNECTED:12 STABLEHLO_COMPOSITE",
     (2, 18, 0): "DEQUANTIZE:6 EMBEDDING_LOOKUP:4 FULLY_CONNECTED:13",
     (2, 19, 0): "DYNAMIC_UPDATE_SLICE:3",
     (2, 20, 0): "DYNAMIC_UPDATE_SLICE:4 PAD:5 PADV2:5",
     (2, 21, 0): """CAST:8 CONCATENATION:5 DEQUANTIZE:7 DYNAMIC_UPDATE_SLICE:5 EMBEDDING_LOOKUP:5
         EQUAL:5 FULLY_CONNECTED:14 NOT_EQUAL:4 QUANTIZE:4 SLICE:7 SQRT:2""",
-    (2, 22, 0): "DEQUANTIZE:8 UNPACK:5",
+    (2, 22, 0): "DEQUANTIZE:8 DYNAMIC_UPDATE_SLICE:6 TRANSPOSE:8 UNPACK:5",
+    (2, 23, 0): """ADD:6 BROADCAST_TO:4 CAST:9 CONCATENATION:6 COS:2 DEQUANTIZE:9 FILL:5 GATHER:8
+        GATHER_ND:6 GELU:3 MUL:8 PACK:5 PAD:6 PADV2:6 REVERSE_V2:4 SIN:2 SLICE:8 SOFTMAX:4 SPLIT:5
+        SPLIT_V:3 TRANSPOSE:9 UNPACK:6""",
+    # LiteRT 2.3 lacks these, so they came after the last release that its source lists.
+    (2, 24, 0): """BATCH_MATMUL:5 BROADCAST_TO:5 CAST:10 DEQUANTIZE:10 EMBEDDING_LOOKUP:6
+        FULLY_CONNECTED:15 GREATER:3""",
 }
 _RELEASES = {
     (op_type, int(version or 1)): release
@@ -81,6 +89,7 @@ _RELEASES = {
 }
 
 
+@cache
 def first_release(op_type: str, version: int) -> Release:
     """For a version that is newer than the table, the release of the last one that it has."""
     known = (found for (name, v), found in _RELEASES.items() if name == op_type and v <= version)
@@ -95,6 +104,13 @@ _VERSION = re.compile(rb"\d{1,6}(\.\d{1,6})*")
 _STALE = {
     "OfflineMemoryAllocation": "TFLite Micro will plan memory when it loads the model",
 }
+
+
+def needed_release(model: Model) -> Release:
+    """What its ops need, or what it declares if that is newer."""
+    kinds = {(op.type, op.version) for subgraph in model.subgraphs for op in subgraph.ops}
+    declared = (_declared(each) for each in model.metadata if each.name == _MIN_RUNTIME_VERSION)
+    return max([_FIRST, *(first_release(*kind) for kind in kinds), *filter(None, declared)])
 
 
 def with_true_metadata(model: Model, before: Model) -> PassResult:
@@ -126,8 +142,13 @@ def _release_for_new_ops(model: Model, before: Model) -> Release:
 
 def _raised(entry: Metadata, needed: Release) -> Metadata:
     """An entry that names no release promises nothing, so it stays."""
-    found = _VERSION.match(bytes(entry.data[:_VERSION_BYTES]))
-    if found is None or (*map(int, found[0].split(b".")), 0, 0) >= needed:
+    declared = _declared(entry)
+    if declared is None or declared >= needed:
         return entry
     text = ".".join(map(str, needed))
     return Metadata(entry.name, text.encode().ljust(_VERSION_BYTES, b"\0"))
+
+
+def _declared(entry: Metadata) -> Release | None:
+    found = _VERSION.match(bytes(entry.data[:_VERSION_BYTES]))
+    return found and (*map(int, found[0].split(b".")), 0, 0)[:3]

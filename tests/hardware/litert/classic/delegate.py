@@ -20,6 +20,7 @@ from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 
 FOLDER = os.environ.get("TFLITE_TAC_CLASSIC")
+OPENGL_STOPPED = "OpenGL failed before every subgraph was divided"
 
 _TIME_LIMIT_S = 300
 _DELEGATE_ERROR = re.compile(r"TfLiteGpuDelegate \w+: (.+)")
@@ -87,7 +88,7 @@ class ClassicDelegate(Closing):
             return Loading(True, remarks="the Interpreter refuses it, as for a dynamic tensor")
         opengl_error = error and (reasons or [error])[0]
         if opengl_error and len(model.subgraphs) > 1:
-            return Loading(False, remarks="OpenGL failed before every subgraph was divided")
+            return Loading(False, remarks=OPENGL_STOPPED)
         return Loading(True, True, found.cpu_ops, opengl_error, "; ".join(found.reasons))
 
     def load_as_an_app(self, data):

@@ -65,4 +65,5 @@ CLASSIC = GPU_DELEGATE.extended(
     kernels=kernel_table(_VERSIONS, _TYPES),
     without=["cumsum-options"],  # OpenGL has no CUMSUM to run, so it returns with other evidence.
     evidence=SEEN_CLASSIC,
+    name="classic-gpu",
 )

@@ -34,9 +34,9 @@ def separate_operands(op: Op, build: Builder) -> Tensor:
     return clone_op(op, build, inputs)
 
 
-@rule("widen-float16-constants", f"{_SELECTS} PACK GATHER")
+@rule("widen-float16-constants", f"{_SELECTS} PACK GATHER CONCATENATION")
 def widen_float16_constants(op: Op, build: Builder) -> Tensor:
-    """A FLOAT16 constant that a select, PACK or GATHER reads is stored as FLOAT32."""
+    """A FLOAT16 constant that a select, a join or GATHER reads is stored as FLOAT32."""
     inputs = list(map(present, op.inputs))
     halves = {
         tensor: half for tensor in inputs if (half := fp16_source(build, tensor)) is not tensor
