@@ -63,7 +63,10 @@ class CallCutter(Cutter):
         return {
             position
             for position, op in enumerate(self.subgraph.ops)
-            if has_side_effects(op) or any(tensor.is_variable for tensor in op.tensors)
+            if has_side_effects(op)
+            or any(tensor.is_variable for tensor in op.tensors)
+            # The basic kernel keeps its state in two of its inputs, which a call can't pass.
+            or (op.type == "LSTM" and op.options.get("kernel_type") == 1)
         }
 
 
