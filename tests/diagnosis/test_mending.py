@@ -80,6 +80,17 @@ def test_the_flag_needs_verify():
 
 
 @on_gpu
-def test_made_up_inputs_show_a_fault_that_needs_every_value_to_be_negative(runtime):
-    model = one("ARG_MAX", ["f 2x31", 1], "2", "i", output_type=2).model
-    assert not verify_in(runtime, model_bytes(model), gpu=True, precision="float32")
+@pytest.mark.parametrize(
+    "case",
+    [one("ARG_MAX", ["f 2x31", 1], "2", "i", output_type=2), EXAMPLES["quantized-int16"][0]],
+    ids=["negative", "small"],
+)
+def test_made_up_inputs_show_a_fault_that_needs_such_values(runtime, case):
+    assert not verify_in(runtime, model_bytes(case.model), gpu=True, precision="float32")
+
+
+def test_a_basic_lstm_can_be_kept_on_the_cpu(runtime):
+    """Its kernel keeps state in its inputs, and fails if a call has passed them."""
+    model = model_bytes(buried(EXAMPLES["lstm-cells"][0], filler=3).case.model)
+    result = tflite_tac.annotate(model, enforce_plan=True, strategy="greedy", pin_type="LSTM=CPU")
+    assert verify_in(runtime, model, result.to_bytes())

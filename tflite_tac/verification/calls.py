@@ -85,6 +85,7 @@ def choose_calls(
 
     `for_gpu` makes the floats of one made-up call all negative. The GPU pads channels with zeros,
     and a kernel that takes those for data is only wrong where all true values are below them.
+    That call's 16-bit values have all magnitudes, since large ones alone saturate every product.
 
     Raises RuntimeFailure if a signature runs on none of the inputs that are tried.
     """
@@ -188,7 +189,7 @@ class _Prober(Closing):
             ]
             try:
                 if all([self._is_finite(call) for call in calls[:_SAMPLES]]):  # noqa: C419
-                    return self._with_negative(calls, made_up) if style == STYLES[0] else calls
+                    return self._with_skewed(calls, made_up) if style == STYLES[0] else calls
                 runnable.append(calls)
             except RuntimeFailure as failure:
                 # A failed call may leave the model half prepared.
@@ -202,12 +203,18 @@ class _Prober(Closing):
             raise failures[-1] if failures[-1].status == "hangs" else failures[0]
         return runnable[0]
 
-    def _with_negative(self, calls: list[Call], made_up: Mapping[str, Tensor]) -> list[Call]:
-        floats = [name for name, tensor in made_up.items() if tensor.dtype.startswith("FLOAT")]
-        if not self.for_gpu or not floats or len(calls) < _SAMPLES:
+    def _with_skewed(self, calls: list[Call], made_up: Mapping[str, Tensor]) -> list[Call]:
+        if not self.for_gpu or len(calls) < _SAMPLES:
             return calls
-        inputs = calls[-1].inputs
-        last = replace(calls[-1], inputs=inputs | {n: np.asarray(-abs(inputs[n])) for n in floats})
+        inputs = dict(calls[-1].inputs)
+        for name, tensor in made_up.items():
+            if tensor.dtype.startswith("FLOAT"):
+                inputs[name] = np.asarray(-abs(inputs[name]))
+            elif tensor.dtype == "INT16" and tensor.is_quantized:
+                inputs[name] = np.asarray(
+                    inputs[name] >> self.rng.integers(12, size=inputs[name].shape), "i2"
+                )
+        last = replace(calls[-1], inputs=inputs)
         try:
             return [*calls[:-1], last] if self._is_finite(last) else calls
         except RuntimeFailure:
