@@ -1,5 +1,6 @@
 """Enforced models on LiteRT's GPU accelerator, judged by its own profiler and by their outputs."""
 
+import numpy as np
 import pytest
 
 import tflite_tac
@@ -15,6 +16,7 @@ from tests.enforcing.harness import (
 )
 from tests.fixtures.models import saved
 from tests.splitting.graphs import fused_composite
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.verification.verify import verify_in
 
@@ -31,7 +33,8 @@ def profiler():
 def followed(runtime, profiler, tmp_path):
     """Enforce a plan, assert that the runtime follows it with right results, give the report."""
 
-    def check(original, inputs=None, **options):
+    def check(original, inputs=None, measures=False, **options):
+        options |= {"inputs": inputs} if measures else {}
         result = tflite_tac.annotate(original, enforce_plan=True, **options)
         path = saved(result.to_bytes(), tmp_path)
         assert departures(profiler, path) == []
@@ -59,6 +62,17 @@ def test_random_graphs_with_random_pins(followed, seed):
 def test_a_pin_holds_though_the_runtime_inlines_composites(followed, pinned):
     report = followed(model_bytes(refused_composite()), strategy="greedy", pin={pinned: "CPU"})
     assert devices(report)["inner"] == "CPU"
+
+
+def test_no_value_beyond_float16_is_handed_to_the_gpu(followed):
+    g = GraphBuilder()
+    x = g.op("RELU", [g.input([2, 8], name="x")])
+    total = g.op("SUM", [g.op("MUL", [x, x]), g.ints([1])], [2, 1], keep_dims=True)
+    scale = g.op("RSQRT", [g.op("ADD", [total, g.constant(1e-12)])])
+    model = g.model(g.op("TANH", [g.op("MUL", [x, scale], name="scaled")], name="last"))
+    inputs = {"x": np.array([[-1] * 8, range(8)], "f4")}
+    placed = devices(followed(model_bytes(model), inputs, strategy="greedy", measures=True))
+    assert (placed["scaled"], placed["last"]) == ("CPU", "GPU")
 
 
 def test_a_size_from_the_data(followed):

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from tflite_tac.analysis.magnitudes import Measured
+from tflite_tac.analysis.magnitudes import Measured, peak
 from tflite_tac.errors import TacError, UsageError
 from tflite_tac.graph import Model
 from tflite_tac.graph.model import entry_points
-from tflite_tac.hardware.device import LOAD_FAILURE
+from tflite_tac.hardware.device import FLOAT16, LOAD_FAILURE
+from tflite_tac.hardware.float16.survey import LARGEST
 from tflite_tac.hardware.litert.classic.book import CLASSIC
 from tflite_tac.hardware.rulebook import RuleBook
 from tflite_tac.hardware.target import Target
@@ -126,7 +127,8 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
         after = start.after(raised)
         if after is not start:
             after = replace(after, forecast=_with_samples(after.forecast, forecast.model, raised))
-        if not (misplaced := list(_misplaced(layouts, raised, after.forecast))):
+        misplaced = [*_misplaced(layouts, raised, after.forecast), *_overfed(layouts, forecast)]
+        if not misplaced:
             break
         closing = {index for (index, _), reason in misplaced if reason is None} - cpu_only
         sites = [site for site, reason in misplaced if reason is not None]
@@ -304,6 +306,24 @@ def _misplaced(
                 )
             elif is_taken and op not in weights and source not in wanted:
                 yield source, None
+
+
+def _overfed(layouts: dict[int, Layout], before: Forecast) -> Iterator[tuple[Site, str]]:
+    """The GPU ops to which the CPU would hand a value that float16 can't hold.
+
+    A hazard names the op where such a value arises. Moving that op only moves the overflow to the
+    edge of the partition.
+    """
+    if (measured := _measured(before)) is None or before.target.precision != FLOAT16:
+        return
+    for index, layout in layouts.items():
+        subgraph = before.model.subgraphs[index]
+        for group in layout.accelerated:
+            for tensor in group.inputs:
+                if tensor in measured.ranges and peak(measured.ranges[tensor]) > LARGEST:
+                    readers = sorted(set(subgraph.readers[tensor]).intersection(group.ops))
+                    reason = f"it would read {tensor.name[-80:]!r}, which overflows float16"
+                    yield from (((index, op), reason) for op in readers)
 
 
 def _unheld(forecast: Forecast, site: Site, reason: str | None) -> str:
