@@ -23,6 +23,8 @@ class Outcome:
 
 
 def forecast(model, **options):
+    """In float32 unless told, as `observe` runs it."""
+    options = {"precision": "float32", **options}
     report = tflite_tac.inspect(model_bytes(model), **options).to_dict()
     ops = {(s["index"], op["index"]): op for s in report["subgraphs"] for op in s["ops"]}
     on_gpu = {place for place, op in ops.items() if op["forecast"] == "GPU"}

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.graphs import STRIDE_1, one, several
+from tests.graphs.generator import STEP, stepping
 from tflite_tac.graph import Padding, Quantization, SparseDimension, Sparsity, Tensor
 
 NONE, ONCE = [0, 0], [1, 1]
@@ -27,6 +28,22 @@ def pooled_sum(keep):
     def build(g):
         features = g("ADD", ["f 1x3x3x4", "f 1x3x3x4"])
         return [g("MEAN", [features, [1, 2]], "1x4"), *keep(g, features)]
+
+    return several(build)
+
+
+def reduced_sum(op):
+    return several(lambda g: [g(op, [g("ADD", ["f 1x32x4", "f 1x32x4"]), [2]], "1x32")])
+
+
+def dot_products(second_begin):
+    def build(g):
+        keys, query = g.operand("f 1x4x4x8"), g.operand("f 1x3x3x4")
+        windows = [
+            g("SLICE", [keys, begin, [1, 3, 3, 4]], "1x3x3x4") for begin in ([0] * 4, second_begin)
+        ]
+        sums = [g("SUM", [g("MUL", [query, w]), [3]], "1x3x3x1", keep_dims=True) for w in windows]
+        return [g("CONCATENATION", sums, "1x3x3x2", axis=3)]
 
     return several(build)
 
@@ -147,10 +164,10 @@ def update(shape, start):
     return several(lambda g: [g("DYNAMIC_UPDATE_SLICE", ["f 4x5", f"f {shape}", g.fed(start)])])
 
 
-def top_k(size):
+def top_k(shape):
     def build(g):
-        x = g.operand(f"f 2x{size}")
-        outputs = [g.like(x, (2, 2)), g.tensor((2, 2), "INT32")]
+        x = g.operand(shape)
+        outputs = [g.like(x, (*x.shape[:-1], 2)), g.tensor((*x.shape[:-1], 2), "INT32")]
         return g.writing("TOPK_V2", [x, g.operand(2)], outputs, version=1)
 
     return several(build)
@@ -169,6 +186,14 @@ def lstm(cells):
 
 def selected(condition):
     return several(lambda g: [g("SELECT_V2", [g.fed(condition, "BOOL"), "f 5x6", "f 5x6"])])
+
+
+def selected_at(step):
+    def build(g):
+        other = g.input((2, 4), "INT8", quantization=stepping("INT8", step))
+        return [g("SELECT_V2", ["b 2x4", "q 2x4", other])]
+
+    return several(build)
 
 
 def gram_matrix(copy):
@@ -299,6 +324,10 @@ EXAMPLES = {
         one("SELECT_V2", ["b 2x4", "f 2x4", "cd 2x4"]),
         one("SELECT_V2", ["b 2x4", "f 2x4", "cf 2x4"]),
     ),
+    "float16-constant, twice": (
+        one("SUB", ["cd 1x4", "cd 1x4"]),
+        one("SUB", ["cf 1x4", "cf 1x4"]),
+    ),
     "fully-connected-flatten": (
         one("FULLY_CONNECTED", ["f 1x2x4", "cf 3x8"], "1x3"),
         one("FULLY_CONNECTED", ["f 1x2x4", "cf 3x4"], "2x3"),
@@ -337,6 +366,8 @@ EXAMPLES = {
     "low-rank-integer-constant": (one("ADD", ["i 5x6", "ci 6"]), one("ADD", ["i 5x6", "ci 1x6"])),
     "lstm-cells": (lstm(3), lstm(4)),
     "many-constants": (shifted(17), shifted(16)),
+    "merged-correlation": (dot_products([0, 0, 0, 4]), dot_products([0, 1, 1, 0])),
+    "merged-extreme": (reduced_sum("REDUCE_MAX"), reduced_sum("MEAN")),
     "merged-factors": (grouped_convolution("cf 8"), grouped_convolution("cf 1")),
     "merged-output": (
         scaled_convolution(lambda g, features: [features]),
@@ -377,6 +408,7 @@ EXAMPLES = {
     ),
     "pow-negative-base": (power(4), power(3)),
     "pow-negative-base, by the base": (power(4), power(4, before="ABS")),
+    "pow-negative-base, for each channel": (power([2, 3, 2, 3]), power([2, 3, 2, 3], "ABS")),
     "prelu-batch": (
         one("PRELU", ["f 2x3x3x4", "cf 3x3x4"]),
         one("PRELU", ["f 1x3x3x4", "cf 3x3x4"]),
@@ -401,6 +433,7 @@ EXAMPLES = {
         one("FULLY_CONNECTED", ["f 2x4", "f 4x4", "cf 4"]),
         one("FULLY_CONNECTED", ["f 2x4", "f 4x4", None]),
     ),
+    "select-scales": (selected_at(0.25), selected_at(STEP)),
     "softmax-rank-1": (one("SOFTMAX", ["f 8"], beta=1.0), one("SOFTMAX", ["f 1x8"], beta=1.0)),
     "sparse-float16-weights": (sparse_weights("FLOAT16"), sparse_weights("FLOAT32")),
     "sparse-weights": (sparse_layer(lambda g, w: w), sparse_layer(lambda g, w: g("DENSIFY", [w]))),
@@ -417,8 +450,22 @@ EXAMPLES = {
         halves(lambda g, *parts: g("SUB", parts[3:5]), count=6),
         halves(lambda g, *parts: g("SUB", parts[2:4]), count=6),
     ),
-    "top-k-size": (top_k(6), top_k(8)),
+    "top-k-size": (top_k("f 2x6"), top_k("f 2x8")),
+    "top-k-vector": (top_k("q 8"), top_k("q 1x8")),
     "transpose-conv-activation": (transpose_conv(1), transpose_conv(0)),
     "transpose-conv-padding": (doubling(5), doubling(4)),
     "update-first-axis": (update("2x5", [1, 0]), update("4x2", [0, 1])),
 }
+
+
+def returned_mask(between):
+    def build(g):
+        mask = g("CAST", ["b 1x2x4"], dtype="f")
+        mask = g("NEG", [g("NEG", [mask])]) if between else mask
+        return [mask, g("MUL", [mask, "f 1x2x4"])]
+
+    return several(build)
+
+
+FLOAT16_EXAMPLES = {"cast-output": (returned_mask(False), returned_mask(True))}
+"""Kernel faults that float32 does not have."""

@@ -19,46 +19,58 @@ _SHAKES = 4
 _MARGIN = 8
 
 
-@dataclass(frozen=True)
 class Reference:
-    values: dict
-    """Of every tensor, by name, from the CPU's builtin kernels."""
-    tolerances: dict
-    """By precision and output, for each element."""
+    """What the CPU's builtin kernels give. Raises RuntimeFailure if they reject the graph.
 
-    @property
-    def largest(self):
-        return max(np.abs(each.astype("f8")).max(initial=0) for each in self.values.values())
+    Every tensor is made an output, so that the CPU's memory planner can overwrite none.
+    """
+
+    def __init__(self, case, cpu):
+        main, *others = case.model.subgraphs
+        exposed = replace(main, outputs=tuple(t for op in main.ops for t in op.outputs))
+        signatures = (signature_of(exposed, "all", 0),)
+        model = replace(case.model, subgraphs=(exposed, *others), signatures=signatures)
+        self._case, self._cpu, self._data = case, cpu, model_bytes(model)
+        (self.values,) = self._run([case.inputs])
+
+    def wrong_outputs(self, found, precision):
+        """A graph may magnify rounding errors, or round them into a choice. Its outputs are
+        therefore allowed several times the change that one rounding error in its inputs makes."""
+        main = self._case.model.subgraphs[0]
+        is_quantized = any(tensor.is_quantized for tensor in main.tensors)
+        step, share = _ROUNDING["quantized" if is_quantized else precision]
+
+        def wrong(tensors, runs):
+            return [t for t in tensors if not self._is_close(t, found[t.name], runs, share)]
+
+        if suspects := wrong(main.outputs, []):
+            rng = np.random.default_rng(0)
+            shaken = [_shaken(self._case, step, rng) for _ in range(_SHAKES)]
+            suspects = wrong(suspects, self._run(shaken))
+        return [tensor.name for tensor in suspects]
+
+    def _is_close(self, tensor, found, runs, share):
+        expected = self.values[tensor.name].astype("f8").ravel()
+        moved = [np.abs(run[tensor.name].ravel() - expected).max(initial=0) for run in runs]
+        tolerance = _MARGIN * max(moved, default=0)
+        if tensor.is_quantized:
+            tolerance += 256 * share
+        elif "FLOAT" in tensor.dtype:
+            tolerance += share * np.abs(expected).max(initial=0.1)
+        return found.size == expected.size and np.all(np.abs(found.ravel() - expected) <= tolerance)
+
+    def _run(self, samples):
+        with self._cpu.load_cpu(self._data, xnnpack=False) as loaded:
+            return [loaded.run(inputs) for inputs in samples]
 
 
 def reference(case, cpu):
-    """None if the CPU rejects the graph, or a value in it is not finite.
-
-    Every tensor is made an output, so that the CPU's memory planner can overwrite none. A graph
-    may magnify rounding errors, or round them into a choice. Its outputs are therefore allowed
-    several times the change that shaking its inputs by one rounding error brings about.
-    """
-    main, *others = case.model.subgraphs
-    exposed = replace(main, outputs=tuple(t for op in main.ops for t in op.outputs))
-    signatures = (signature_of(exposed, "all", 0),)
-    data = model_bytes(replace(case.model, subgraphs=(exposed, *others), signatures=signatures))
-    is_quantized = any(tensor.is_quantized for tensor in main.tensors)
-    rng, tolerances = np.random.default_rng(0), {}
+    """None if the CPU rejects the graph, or a value in it is not finite."""
     try:
-        with cpu.load_cpu(data, xnnpack=False) as loaded:
-            values = loaded.run(case.inputs)
-            if not all(np.isfinite(each).all() for each in values.values()):
-                return None
-            for precision in PRECISIONS:
-                step, share = _ROUNDING["quantized" if is_quantized else precision]
-                runs = [loaded.run(_shaken(case, step, rng)) for _ in range(_SHAKES)]
-                tolerances[precision] = {
-                    t.name: _tolerance(t, values[t.name], [run[t.name] for run in runs], share)
-                    for t in main.outputs
-                }
+        found = Reference(case, cpu)
     except RuntimeFailure:
         return None
-    return Reference(values, tolerances)
+    return found if all(np.isfinite(each).all() for each in found.values.values()) else None
 
 
 def _shaken(case, step, rng):
@@ -72,16 +84,6 @@ def _shaken(case, step, rng):
     return {t.name: np.asarray(shake(t, values), values.dtype) for t, values in given.items()}
 
 
-def _tolerance(tensor, expected, shaken, share):
-    expected = expected.astype("f8")
-    moved = np.abs(np.array(shaken, "f8") - expected).max(initial=0)
-    if tensor.is_quantized:
-        return 256 * share + _MARGIN * moved
-    if "FLOAT" not in tensor.dtype:
-        return _MARGIN * moved
-    return share * np.abs(expected).max(initial=0.1) + _MARGIN * moved
-
-
 def outcome(data, case, expected, gpu, precision):
     """RIGHT, WRONG or FAILS, and the wrong outputs or LiteRT's words."""
     try:
@@ -89,11 +91,7 @@ def outcome(data, case, expected, gpu, precision):
             found = loaded.run(case.inputs)
     except RuntimeFailure as failure:
         return FAILS, str(failure)
-    wrong = [
-        name
-        for name, tolerance in expected.tolerances[precision].items()
-        if not _is_close(found[name], expected.values[name], tolerance)
-    ]
+    wrong = expected.wrong_outputs(found, precision)
     return WRONG if wrong else RIGHT, " ".join(wrong)
 
 
@@ -112,7 +110,10 @@ def hazards_of(report):
 
 
 def trials(case, cpu, gpu, stages=STAGES, precisions=PRECISIONS):
-    """A Trial for each stage and precision; none for a graph that has no reference."""
+    """A Trial for each stage and precision; none for a graph that has no reference.
+
+    The graph is rewritten once, with the default options, and then checked at each precision.
+    """
     if (expected := reference(case, cpu)) is None:
         return []
     found, original = [], model_bytes(case.model)
@@ -120,14 +121,8 @@ def trials(case, cpu, gpu, stages=STAGES, precisions=PRECISIONS):
         data = original
         if stage == "after":
             data = tflite_tac.annotate(original, rewrite=True).to_bytes()
-        hazards = hazards_of(tflite_tac.inspect(data))
         for precision in precisions:
+            hazards = hazards_of(tflite_tac.annotate(data, precision=precision).report)
             result = outcome(data, case, expected, gpu, precision)
             found.append(Trial(stage, precision, hazards, *result))
     return found
-
-
-def _is_close(found, expected, tolerance):
-    if found.size != expected.size:
-        return False
-    return np.all(np.abs(found.astype("f8").ravel() - expected.ravel()) <= tolerance)

@@ -14,6 +14,7 @@ from tests.rewrites.cases import (
     IMAGE,
     MATRIX,
     RESIZABLE,
+    declines,
     declines_ops,
     fires,
 )
@@ -176,3 +177,20 @@ test_the_lossy_rule_declines = declines_ops(
     ("mean-then-requantize", "does not change", "MEAN", [IMAGE, [1, 2]], [1, 2], {}),
     allow_lossy=True,
 )  # fmt: skip
+
+
+def top_two(g, source):
+    shape = (*source.shape[:-1], 2)
+    return g.writing(
+        "TOPK_V2", [source, g.ints(2)], [g.like(source, shape), g.tensor(shape, "INT32")]
+    )
+
+
+@fires("top-k-at-rank-2", gpu=False)
+def test_the_top_of_a_quantized_vector(g):
+    return top_two(g, g.fed(g.rng.permutation(8) * 9, "INT8"))
+
+
+@declines("top-k-at-rank-2", "not a vector")
+def test_the_top_of_a_matrix_stays(g):
+    return top_two(g, g.data([2, 8]))

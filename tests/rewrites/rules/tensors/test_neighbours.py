@@ -8,7 +8,8 @@ def test_a_sum_that_is_reduced_and_returned(g):
     shape = g.shape(4)
     total = g.op("ADD", [g.data(shape), g.data(shape)])
     op_type = g.pick("SUM", "MEAN", "REDUCE_MAX")
-    return [total, g.op(op_type, [total, g.ints([1, 2])], (shape[0], shape[3]))]
+    reduced = g.op(op_type, [total, g.ints([1, 2])], (shape[0], shape[3]))
+    return reduced if op_type == "REDUCE_MAX" else [total, reduced]
 
 
 @fires("clear-added-channels")

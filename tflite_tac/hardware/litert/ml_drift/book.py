@@ -25,6 +25,7 @@ from tflite_tac.hardware.litert.ml_drift import (
     layout,
     loading,
     merges,
+    signs,
     tensors,
 )
 from tflite_tac.hardware.node import ANY_VERSION
@@ -99,7 +100,7 @@ _ONLY_TYPES = [
 
 ML_DRIFT = GPU_DELEGATE.extended(
     *(family.rules for family in (elementwise, layout, layers, tensors)),
-    *(each.rules for each in (loading, merges, channels, buffers)),
+    *(each.rules for each in (loading, merges, channels, buffers, signs)),
     kernels=kernel_table(_VERSIONS, _TYPES, _ONLY_TYPES),
     evidence=SEEN,
     runs_composites=True,

@@ -34,22 +34,20 @@ def _overflow(node: Node, tensor: Tensor, graph: DelegatedGraph) -> tuple[int, E
     bits = float_bits if "FLOAT" in tensor.dtype else BITS.get(tensor.dtype, 0)
     batch, height, width, depth = bhwc(tensor.shape)
     vectors = math.ceil(depth / 4)
-    forms: list[tuple[int, Effect]]
+    effect = LOAD_FAILURE
     if not tensor.is_constant or node.op.type not in (*LAYERS, "EMBEDDING_LOOKUP"):
-        fits_texture = max(batch * width, height * vectors) <= _MAX_TEXTURE_SIDE
-        forms = [] if fits_texture else [(float_bits if is_packed else bits, LOAD_FAILURE)]
+        if max(batch * width, height * vectors) <= _MAX_TEXTURE_SIDE:
+            return None
+        bits = float_bits if is_packed else bits
     elif node.op.type == "EMBEDDING_LOOKUP":
-        forms = [(bits, WRONG_OUTPUT)]
-    elif height * width > 1:
-        forms = [(float_bits, WRONG_OUTPUT)]
-    elif math.prod(node.output.shape[:-1]) <= MOST_MATRIX_ROWS[graph.precision]:
-        forms = [(bits, LOAD_FAILURE)]
-    else:
+        effect = WRONG_OUTPUT
+    elif (
+        height * width > 1 or math.prod(node.output.shape[:-1]) > MOST_MATRIX_ROWS[graph.precision]
+    ):
         # A convolution does the work, on a copy of the weights in floats.
-        forms = [(bits, LOAD_FAILURE)] if is_packed else []
-        forms.append((float_bits, WRONG_OUTPUT))
-    sizes = ((batch * height * width * vectors * each // 2, effect) for each, effect in forms)
-    return next((each for each in sizes if each[0] > graph.book.max_buffer_bytes), None)
+        bits, effect = float_bits, WRONG_OUTPUT
+    size = batch * height * width * 4 * vectors * bits // 8
+    return (size, effect) if size > graph.book.max_buffer_bytes else None
 
 
 def _oversized(graph: DelegatedGraph) -> list[tuple[Effect, Found]]:

@@ -130,6 +130,9 @@ class _AddedChannels:
             if any(channels(part) > channels(output) for part in earlier) and channels(output) < 4:
                 return Added(_telling((*self._real(step, source), 0.0)))
             return _LIKE_REAL if channels(output) > 4 else _ZEROS
+        if step.kind in ("SUM", "MEAN") and channels(source) < 4:
+            # They hold the sums of every fourth channel.
+            return _ZEROS
         if step.kind == "PAD":
             return Added((filler_of(self.program, step),))
         is_zeros = step.kind in group(_ALWAYS_ZEROS, "CONCATENATION GATHER TRANSPOSE ONE_HOT")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tflite_tac.graph import Tensor
-from tflite_tac.graph.ops import ARITHMETIC, group
+from tflite_tac.graph.ops import ARITHMETIC, SELECTS, group
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.litert.common.elementwise import (
@@ -274,17 +274,31 @@ def quantized_int16(node: Node) -> str | None:
 
 @rules.hazard("POW", "pow-negative-base", WRONG_OUTPUT, "multiply instead")
 def pow_negative_base(node: Node) -> str | None:
-    """The exponent is a constant whole number other than 2 and 3, and the base may be negative,
-    where the GPU's power is undefined."""
-    exponent = node["right"].values() if node["right"].dtype in FLOATS else None
-    if exponent is None or exponent.size > 1:
+    """The exponent is a constant with a whole number, but for a single 2 or 3, and the base may
+    be negative. The GPU's power is undefined there."""
+    exponents = node.weights(node["right"]) if node["right"].dtype in FLOATS else None
+    if exponents is None or (exponents.size == 1 and exponents.flat[0] in (2, 3)):
         return None
-    value = float(exponent.flat[0])
-    if not value.is_integer() or value in (2, 3):
+    whole = exponents[exponents == np.floor(exponents)]
+    if not whole.size or (whole.all() and node.range_of(node["left"]).low >= 0):
         return None
-    if value and node.range_of(node["left"]).low >= 0:
-        return None
-    return f"the GPU can't raise a negative base to the power {value:g}"
+    return f"the GPU can't raise a negative base to the power {float(whole[0]):g}"
+
+
+@rules.hazard(SELECTS, "select-scales", WRONG_OUTPUT, "give the branches the output's scale")
+def select_scales(node: Node) -> str | None:
+    """A quantized branch has another scale or zero point than the output. The CPU copies the
+    stored integers, and the GPU the real values."""
+    wanted = node.output.quantization
+    for branch in (node["then"], node["else"]) if node.output.dtype in ("INT8", "UINT8") else ():
+        found = branch.quantization
+        if (
+            found
+            and wanted
+            and (found.scale, found.zero_point) != (wanted.scale, wanted.zero_point)
+        ):
+            return f"the GPU rescales the {node.name(branch)}, and the CPU does not"
+    return None
 
 
 @rules.hazard("CAST", "cast-8-bit", WRONG_OUTPUT, "cast through INT32, or use DEQUANTIZE")

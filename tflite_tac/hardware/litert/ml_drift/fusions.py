@@ -12,7 +12,7 @@ from tflite_tac.graph import Tensor
 from tflite_tac.graph.ops import LAYERS, UNARY, group
 from tflite_tac.hardware.litert.common.terms import GPU_BINARY, bhwc, is_vector
 from tflite_tac.hardware.litert.ml_drift.passes import Simplified
-from tflite_tac.hardware.litert.ml_drift.program import Step, reduced_axes
+from tflite_tac.hardware.litert.ml_drift.program import Step, channels, reduced_axes
 from tflite_tac.hardware.node import DelegatedGraph
 
 ELEMENTWISE_STEPS = group(UNARY, GPU_BINARY, "PRELU COPY")
@@ -59,7 +59,12 @@ def _reduced_sum(program: Simplified, add: Step) -> list[Step] | None:
     reader = program.only_reader(add.output)
     if len(add.inputs) != 2 or len({bhwc(tensor.shape) for tensor in add.inputs}) > 1:
         return None
-    return [add, reader] if reader and reader.kind in _REDUCES_SUMS else None
+    if reader is None or reader.kind not in _REDUCES_SUMS:
+        return None
+    if reader.kind in ("REDUCE_MAX", "REDUCE_MIN"):
+        message = f"the GPU merges it with {reader.kind}, which then starts from one addend alone"
+        program.blame(add, "extreme", message)
+    return [add, reader]
 
 
 def _mish(program: Simplified, exp: Step) -> list[Step] | None:
@@ -119,7 +124,67 @@ def _by_moments(program: Simplified, mean: Step, square: Step | None) -> list[St
     return [mean, squared_mean[0], centred[0], *scale]
 
 
-_PATTERNS = {"ADD": _reduced_sum, "EXP": _mish, "MEAN": _normalization, "SQUARE": _normalization}
+def _correlation(program: Simplified, first: Step) -> list[Step] | None:
+    """A CONCATENATION of dot products, each of one tensor with another window of a second."""
+    chain = _chain(program, first, "MUL")
+    reduction = program.only_reader(chain[1].output) if chain else None
+    joining = _chain(program, reduction, "CONCATENATION")
+    if not joining or channels(joining[1].output) != len(joining[1].inputs):
+        return None
+    other = next((tensor for tensor in chain[1].inputs if tensor is not first.output), None)
+    branches = [_dot_product(program, tensor, other) for tensor in joining[1].inputs]
+    if other is None or not all(branches):
+        return None
+    steps = [step for branch in branches for step in branch]
+    is_right = all(
+        window.inputs == first.inputs
+        and other in product.inputs
+        and total.kind == joining[0].kind
+        and _starts_at_first_channel(program, window)
+        for window, product, total in branches
+    )
+    is_late = other in program.producers and program.producers[other].position > first.position
+    is_shared = any(len(program.readers(step.output)) > 1 for step in steps)
+    if (
+        is_late
+        or is_shared
+        or not is_right
+        or not program.exported.isdisjoint(s.output for s in steps)
+    ):
+        message = "the GPU takes these products for windows of one tensor against one other"
+        program.blame(chain[1], "correlation", message)
+    return [*steps, joining[1]]
+
+
+def _dot_product(program: Simplified, total: Tensor, other: Tensor | None) -> list[Step]:
+    """The SLICE, the MUL and the SUM or MEAN over the channels that give a tensor, or nothing."""
+    last = program.producers.get(total)
+    if not last or last.kind not in ("SUM", "MEAN") or reduced_axes(last.op) != {3}:
+        return []
+    product = program.producers.get(last.inputs[0]) if last.inputs else None
+    if not product or product.kind != "MUL" or len(product.inputs) != 2:
+        return []
+    left, right = product.inputs
+    window = program.producers.get(right if left is other else left)
+    if not window or window.kind != "SLICE" or bhwc(left.shape) != bhwc(right.shape):
+        return []
+    strides = window.op.operand("strides")
+    return [window, product, last] if not strides or set(strides.ints() or ()) == {1} else []
+
+
+def _starts_at_first_channel(program: Simplified, window: Step) -> bool:
+    """Of the first image: the kernel knows only where a window begins in height and width."""
+    begin = program.node(window)["begin"].ints() or (0,)
+    return begin[0] == 0 == begin[-1]
+
+
+_PATTERNS = {
+    "SLICE": _correlation,
+    "ADD": _reduced_sum,
+    "EXP": _mish,
+    "MEAN": _normalization,
+    "SQUARE": _normalization,
+}
 
 
 @dataclass(eq=False, slots=True)

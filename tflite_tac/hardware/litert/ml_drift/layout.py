@@ -212,6 +212,17 @@ def top_k_remainder(node: Node) -> str | None:
     return f"the GPU needs a multiple of 4 values, not {size}" if size > 4 and size % 4 else None
 
 
+@rules.hazard(
+    "TOPK_V2", "top-k-vector", WRONG_OUTPUT, "RESHAPE to [1,n] first, and the results back"
+)
+def top_k_vector(node: Node) -> str | None:
+    """The input is a quantized vector."""
+    source = node["input"]
+    return (
+        "the GPU loses the scale of a vector" if source.is_quantized and source.rank == 1 else None
+    )
+
+
 @rules.hazard("TRANSPOSE", "negative-permutation", LOAD_FAILURE, "count the axes from the front")
 def negative_permutation(node: Node) -> str | None:
     """The permutation has a negative axis."""

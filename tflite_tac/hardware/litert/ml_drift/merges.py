@@ -3,8 +3,8 @@
 `passes` and `fusions` find these in the whole partition, and name the op to blame.
 """
 
-from tflite_tac.graph.ops import ARITHMETIC, RESIZES, SLICES, group
-from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
+from tflite_tac.graph.ops import ARITHMETIC, LAYERS, REDUCTIONS, RESIZES, SLICES, group
+from tflite_tac.hardware.device import FLOAT16, LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.litert.ml_drift.fusions import compiled
 from tflite_tac.hardware.litert.ml_drift.program import SPLITS
 from tflite_tac.hardware.node import DelegatedGraph, Node
@@ -14,6 +14,7 @@ rules = Rules()
 
 _PADDING = "PAD PADV2 CONCATENATION PACK"
 _NEGATE_TWICE = "put two NEGs between the ops"
+_CONVERTS_INPUT = group(LAYERS, REDUCTIONS, "CAST RESHAPE")
 _AS_SLICES = "take each part with a SLICE"
 
 
@@ -29,6 +30,21 @@ def merged_output(node: Node, graph: DelegatedGraph) -> str | None:
     happens to an ADD or MUL by a constant beside a float layer, to an ADD before a reduction, to
     x * TANH(LOG(EXP(x) + 1)), and to a layer normalization."""
     return _fault(node, graph, "merged")
+
+
+@rules.hazard("ADD ADD_N", "merged-extreme", WRONG_OUTPUT, _NEGATE_TWICE, scope=PARTITION)
+def merged_extreme(node: Node, graph: DelegatedGraph) -> str | None:
+    """It adds two runtime tensors of one shape for a REDUCE_MAX or REDUCE_MIN alone. The merged
+    kernel takes the first value of one of them for a candidate."""
+    return _fault(node, graph, "extreme")
+
+
+@rules.hazard("MUL", "merged-correlation", WRONG_OUTPUT, _NEGATE_TWICE, scope=PARTITION)
+def merged_correlation(node: Node, graph: DelegatedGraph) -> str | None:
+    """Several runs of SLICE, MUL and a SUM or MEAN of the channels end in one CONCATENATION. The
+    GPU takes them for a correlation, though they slice other channels or other tensors, multiply
+    by a tensor that is computed later, or have further readers."""
+    return _fault(node, graph, "correlation")
 
 
 @rules.hazard("ADD MUL", "merged-factors", WRONG_OUTPUT, _NEGATE_TWICE, scope=PARTITION)
@@ -79,6 +95,22 @@ def split_parts_in_a_batch(node: Node, graph: DelegatedGraph) -> str | None:
     """The same, where the dropped op restores the input's shape, or lengthens a first axis of
     size 1."""
     return _fault(node, graph, "unloadable split")
+
+
+@rules.hazard(
+    "CAST", "cast-output", WRONG_OUTPUT, _NEGATE_TWICE, scope=PARTITION, precision=FLOAT16
+)
+def cast_output(node: Node, graph: DelegatedGraph) -> str | None:
+    """In float16, a CAST to FLOAT32 that leaves the GPU keeps that type. Most ops that read it on
+    the GPU too are then built for float16."""
+    if node.output.dtype != "FLOAT32" or not graph.exports(node.output):
+        return None
+    for reader in graph.analysis(compiled).readers(node.output):
+        if reader.kind not in _CONVERTS_INPUT:
+            return (
+                f"{node.output.name!r} stays float32, which {reader.op.type} can't read in float16"
+            )
+    return None
 
 
 @rules.hazard("CONCATENATION", "concatenate-nothing", WRONG_OUTPUT, "remove it", scope=PARTITION)

@@ -91,6 +91,16 @@ def float16_constant(node: Node) -> str | None:
     return None
 
 
+@rules.hazard(GPU_BINARY, "float16-constant", WRONG_OUTPUT, "fold the op away")
+def float16_constants(node: Node) -> str | None:
+    """Both inputs are."""
+    if node.output.dtype != "FLOAT16" and all(
+        tensor.is_constant and tensor.dtype == "FLOAT16" for tensor in node.present_inputs
+    ):
+        return "the GPU misreads two float16 constants"
+    return None
+
+
 @rules.hazard("FULLY_CONNECTED", "runtime-weights-bias", WRONG_OUTPUT, "ADD the bias after")
 def bias_of_runtime_weights(node: Node) -> str | None:
     """The weights are computed at run time, and there is a bias."""

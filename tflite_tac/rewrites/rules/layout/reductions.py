@@ -63,6 +63,17 @@ def pad_top_k(op: Op, build: Builder) -> list[Tensor]:
     return outputs
 
 
+@rule("top-k-at-rank-2", "TOPK_V2", mends="top-k-vector")
+def top_k_at_rank_2(op: Op, build: Builder) -> list[Tensor]:
+    """TOPK_V2 of a vector is done on a matrix of one row."""
+    source, count = operands(op, 2)
+    if source.rank != 1:
+        raise Declined("its input is not a vector")
+    rows = [build.tensor_like((1, *dims(output)), output) for output in op.outputs]
+    build.add(op.type, [build.reshape(source, (1, *dims(source))), count], rows)
+    return [build.reshape(row, dims(row)[1:]) for row in rows]
+
+
 @rule("mean-to-average-pool", "MEAN")
 def mean_to_average_pool(op: Op, build: Builder) -> Tensor:
     """MEAN over the height and width of an image becomes AVERAGE_POOL_2D."""

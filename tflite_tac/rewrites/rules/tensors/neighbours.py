@@ -11,11 +11,11 @@ from tflite_tac.rewrites.rule import rule
 
 @rule(
     "copy-result",
-    "ADD ADD_N MUL EXP MEAN SQUARE CONCATENATION PACK",
-    mends="merged-output merged-padding",
+    "ADD ADD_N MUL EXP MEAN SQUARE CONCATENATION PACK CAST",
+    mends="merged-output merged-extreme merged-correlation merged-padding cast-output",
 )
 def copy_result(op: Op, build: Builder) -> Tensor:
-    """An op that would be merged with those after it is followed by two NEGs."""
+    """Two NEGs follow an op that would be merged with its readers, or a CAST that they misread."""
     inputs = [fp16_source(build, tensor) for tensor in op.present_inputs]
     if op.type in ("ADD", "MUL") and any(tensor.is_constant for tensor in inputs):
         raise Declined("with a constant operand, it may also be merged with the op before it")
