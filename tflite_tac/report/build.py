@@ -75,6 +75,7 @@ def build_report(
             _load_reasons(forecast),
             forecast.cpu_ops,
             *_breakdown(forecast, predicted),
+            forecast.loads_gpu_only,
         ),
         cpu_only=r.CpuOnlySummary(sum(each.cpu_only for each in costs)),
         signatures=[

@@ -49,6 +49,9 @@ class ForecastSummary:
     by_device: dict[str, DeviceShare]
     transfer_cost: float
     startup_cost: float
+    loads_gpu_only: bool | None = None
+    """Whether it loads if the app does not also allow the CPU; one op there is then fatal. None
+    when that depends on the app, or the runtime has no such choice."""
 
 
 @dataclass(frozen=True)

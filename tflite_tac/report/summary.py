@@ -49,9 +49,12 @@ def _judgement(report: ReportData) -> list[str]:
         sentences.append(f"It has {counted(len(report.risks), 'risk')} in {report.precision}.")
     if forecast.cpu_ops < report.op_count:
         sentences.append(_fallback(report))
+    needs_cpu = forecast.loads_gpu_only is False
     if forecast.loads:
-        return [*sentences, "The model loads."]
-    return [*sentences, "Whether the model loads depends on the app."]
+        condition = " only if the app also allows the CPU" if needs_cpu else ""
+        return [*sentences, f"The model loads{condition}."]
+    condition = ", which must also allow the CPU" if needs_cpu else ""
+    return [*sentences, f"Whether the model loads depends on the app{condition}."]
 
 
 def risk_words(report: ReportData, path: str) -> str:
