@@ -88,6 +88,8 @@ class _Probes:
     def __init__(self, subgraph: Subgraph) -> None:
         self.tensors: list[Tensor] = []
         self._logits = {each.logits for each in softmaxes(subgraph, np.inf)}
+        updates = (op for op in subgraph.ops if op.type == "DYNAMIC_UPDATE_SLICE")
+        self._starts = {op.operand("start") for op in updates}
         self._build, self._results = GraphBuilder(), list[Tensor]()
         ops = [(0, op) for tensor in subgraph.inputs for op in self._probe(tensor)]
         for position, op in enumerate(subgraph.ops):
@@ -104,9 +106,12 @@ class _Probes:
     def _probe(self, tensor: Tensor) -> list[Op]:
         build = self._build
         build.ops = []
-        if tensor.dtype != "FLOAT32" or not tensor.elements or tensor.is_constant:
+        is_wanted = tensor.dtype == "FLOAT32" or tensor in self._starts
+        if not is_wanted or not tensor.elements or tensor.is_constant:
             return []
         self.tensors.append(tensor)
+        if tensor.dtype != "FLOAT32":
+            tensor = build.op("CAST", [tensor], dtype="FLOAT32")
         flat = build.op("RESHAPE", [tensor, build.ints([-1])], [merged(dims(tensor))])
         reduced = [("REDUCE_MIN", flat), ("REDUCE_MAX", flat)]
         if tensor in self._logits:
