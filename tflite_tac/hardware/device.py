@@ -126,7 +126,7 @@ class Device:
     supported_ops: frozenset[str] | None = None
     """Op types, or CUSTOM:<code>, upper-cased; None for no such list."""
     handover: float = 0.0
-    """Added to `startup` in a subgraph that the device can't take whole."""
+    """Added to `startup` in a subgraph whose ops it shares with the CPU."""
     is_users: bool = False
     """Users' own code may go by an op's name, and is asked the cost only of ops that it accepts."""
     without_xnnpack: float = WITHOUT_XNNPACK
