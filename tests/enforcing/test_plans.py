@@ -193,12 +193,19 @@ def test_check_counts_ops_and_not_calls(tmp_path):
     assert tac("check", path, "--max-cpu-ops", 2).status == 1
 
 
+@pytest.mark.parametrize("form", ["text", "markdown", "html"])
+def test_each_report_for_people_has_the_prices(tmp_path, form):
+    path = saved(enforce(small("gcggg")).to_bytes(), tmp_path)
+    assert "Load time: setting the GPU up" in tac("inspect", path, "--format", form).out
+
+
 def test_inspect_says_when_the_flag_would_gain():
     def notes(pattern):
         return str(tflite_tac.inspect(model_bytes(layers(pattern))).notes)
 
     assert "With annotate --enforce-plan: the estimate goes from" in notes("hhhhchhhhh")
     assert "--enforce-plan" not in notes("gchhhhh")
+    assert "--enforce-plan" not in notes("g")
 
 
 def test_a_size_from_the_data_no_longer_stops_the_load():

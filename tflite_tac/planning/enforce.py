@@ -84,11 +84,16 @@ def advice(start: Candidate) -> list[str]:
     costs = [each.cost_of(each.assignments) for each in (before, after)]
     if not gains and any(start.pins) and after.model is not before.model:
         gains.append("a stock runtime obeys the pins")
-    if gains or costs[1] < costs[0]:
+    # Where the CPU alone is fastest, the verdict says so, and the app can simply turn the GPU off.
+    if gains or (costs[1] < costs[0] and _uses_gpu(after)):
         first, second = (cost(each, before.target.profile.cost_unit) for each in costs)
         change = f"is {second}" if before.loads is False else f"goes from {first} to {second}"
         gains.append(f"the estimate {change}")
     return [f"With annotate --enforce-plan: {', and '.join(gains)}."] if gains else []
+
+
+def _uses_gpu(forecast: Forecast) -> bool:
+    return any(ACCELERATOR in each for each in forecast.assignments)
 
 
 def can_enforce(target: Target) -> bool:
@@ -187,12 +192,12 @@ def _doubtful(forecast: Forecast, pins: Pins) -> tuple[set[int], list[set[int]]]
 
 def _cautions(before: Forecast, after: Forecast) -> Iterator[str]:
     """What an app that ran the old model may have to do otherwise."""
-    old, new, cpu = before.model, after.model, before.target.cpu
+    old, new = before.model, after.model
     if new is old:
         return
     if before.loads and not before.cpu_ops:
         yield "the GPU took every op before; now the model loads only if the CPU is allowed too"
-    if all(device == cpu for each in after.assignments for device in each):
+    if not _uses_gpu(after):
         yield "the plan leaves no op on the GPU; an app that turns the GPU off keeps XNNPACK"
     if getattr(before.target.devices[ACCELERATOR].support, "kernels", None) == CLASSIC.kernels:
         yield (
