@@ -191,7 +191,14 @@ def test_a_model_that_the_cpu_cannot_run_does_not_pass(diagnose):
     case = g.case(*g.custom("Unheard", [g("SIN", ["f 2x4"])], [g.tensor([2, 4])], b""))
     result = diagnose(case, precision="float32")
     assert "the CPU can't run it" in result.problems[0]
-    assert not result.passed
+    assert (found(result), result.passed) == ([("model", "Unheard")], False)
+
+
+@on_gpu
+def test_an_output_that_no_op_writes_is_named(diagnose):
+    result = diagnose(several(lambda g: [g.operand("f 2x4")]), precision="float32")
+    assert found(result) == [("kernel",)]
+    assert "No op writes output 'input_1'" in str(result)
 
 
 def test_without_a_gpu_it_does_not_pass(monkeypatch):

@@ -130,6 +130,9 @@ class Examination:
         return forecast_model(self.model, installed_target())
 
     def run_on_cpu(self, given: Mapping[str, Sequence[Arrays]], seed: int) -> None:
+        if not any(entry.outputs for entry in self.entries.values()):
+            self.notes.append("The model has no outputs, so it was only loaded.")
+            return
         self.progress("running the model on the CPU")
         runner, source, failures = self.runner, loadable(self.file), []
         for runner.xnnpack in (False, True):
@@ -299,7 +302,13 @@ class Examination:
         is_right_in_float32 = any(run.precision == FLOAT32 and not run.symptom for run in self.runs)
         cause: Cause = "float16" if is_right_in_float32 else "kernel"
         head = cause, symptom.kind, (precision,), 0, (), symptom.error, symptom.detail
-        self.unexplained.append(Finding(*head, is_narrowed=False, log=symptom.log))
+        remarks = tuple(
+            f"No op writes output {name!r}: it is an input or a constant."
+            for entry in self.entries.values()
+            for name, tensor in entry.outputs.items()
+            if tensor not in self.model.subgraphs[entry.subgraph].producers
+        )
+        self.unexplained.append(Finding(*head, is_narrowed=False, log=symptom.log, remarks=remarks))
 
     def _finding(self, suspect: Suspect) -> Finding:
         bench, piece, symptom = suspect.bench, suspect.piece, suspect.symptom

@@ -14,13 +14,15 @@ _PICKERS = group("ARG_MAX ARG_MIN TOPK_V2")
 _RANKINGS = group(
     _PICKERS, COMPARISONS, "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 STABLEHLO_SORT"
 )
+ARG_MAX_POOL = "MaxPoolingWithArgmax2D"
+_CUSTOM_RANKINGS = (ARG_MAX_POOL, "TFLite_Detection_PostProcess")
 _FLOAT32_STEP = 2.0**-22
 _FLOAT16_MAX, _FLOAT16_LEAST_NORMAL = 65504.0, 2.0**-14
 
 
 def ranks(op: Op) -> bool:
     """Whether it decides by which value is larger, so that a near tie can turn its result."""
-    return op.type in _RANKINGS or op.custom_code == "TFLite_Detection_PostProcess"
+    return op.type in _RANKINGS or op.custom_code in _CUSTOM_RANKINGS
 
 
 def are_ties(op: Op, values: Values, found: Values, tolerance: float) -> bool:

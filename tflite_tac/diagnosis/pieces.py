@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tflite_tac.analysis.propagation import proven_shapes
 from tflite_tac.graph import Model, Op, Signature, Subgraph, Tensor, constant
 from tflite_tac.graph.edit import renumbered, with_tensors
 from tflite_tac.graph.ops import RANDOM
@@ -91,6 +92,16 @@ class PieceMaker:
                 for index in self.model.reachable(op.called_subgraphs)
                 for inner in subgraphs[index].ops
             )
+        }
+
+    @cached_property
+    def sized_by_data(self) -> set[int]:
+        """The ops with a tensor whose size is not known before the model runs."""
+        known = self._given.union(proven_shapes(self.model))
+        return {
+            position
+            for position, op in enumerate(self.subgraph.ops)
+            if any(tensor.is_resizable and tensor not in known for tensor in op.tensors)
         }
 
     def op(self, position: int) -> Op:

@@ -32,6 +32,7 @@ _SYMPTOMS = {
 _CAUSES = {
     "kernel": "a fault of the accelerator",
     "float16": "a float16 problem",
+    "model": "ops that the CPU can't load either",
     "unstable-ranking": "an unstable ranking",
     "quantization-noise": "quantization noise",
     "rounding-noise": "rounding noise",

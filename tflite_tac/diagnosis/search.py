@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from tflite_tac.diagnosis.noise import are_ties, beyond_float16, ranks
+from tflite_tac.diagnosis.noise import ARG_MAX_POOL, are_ties, beyond_float16, ranks
 from tflite_tac.diagnosis.pieces import Piece, PieceMaker, Values, is_portable
 from tflite_tac.diagnosis.runner import OutOfTime, Runner, Symptom
 from tflite_tac.diagnosis.shrink import MOST_RUNS, Ops, shrinking
@@ -18,10 +18,13 @@ from tflite_tac.graph import Op
 from tflite_tac.hardware.device import FLOAT16, FLOAT32, PRECISIONS
 from tflite_tac.report.wording import counted
 from tflite_tac.runtime import RuntimeFailure
+from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.verification.comparison import gpu_tolerance, is_quantized
 
-Cause = Literal["kernel", "float16", "unstable-ranking", "quantization-noise", "rounding-noise"]
-FAULTS: tuple[Cause, ...] = ("kernel", "float16")
+Cause = Literal[
+    "kernel", "float16", "model", "unstable-ranking", "quantization-noise", "rounding-noise"
+]
+FAULTS: tuple[Cause, ...] = ("kernel", "float16", "model")
 Progress = Callable[[str], object]
 
 _LOOP_TURNS = 3
@@ -63,6 +66,9 @@ class Search:
         accelerated = self.maker.accelerated
         if symptom.kind == "wrong-output":
             accelerated = [at for at in accelerated if at not in self.maker.unrepeatable]
+        else:
+            # The GPU has never run these, and can't be told their sizes in a piece either.
+            accelerated = [at for at in accelerated if at not in self.maker.sized_by_data]
         is_explained = partial(self._accounts_for, symptom, precision, accelerated)
         self._sweep(accelerated, precision)
         if symptom.kind == "wrong-output" and not is_explained():
@@ -157,6 +163,8 @@ class Search:
     def _classified(self, suspect: Suspect, piece: Piece, precision: str) -> Suspect:
         if suspect.symptom.kind == "wrong-output" and (tied := self._tied(suspect, precision)):
             return replace(suspect, ops=tied, cause="unstable-ranking")
+        if not self.bench.values and not self._loads_on_cpu(piece):
+            return replace(suspect, cause="model")
         if FLOAT32 in suspect.precisions:
             return suspect
         values, remarks = self.bench.values, []
@@ -171,12 +179,26 @@ class Search:
         followers = self._followers(suspect.ops)
         return replace(suspect, cause="float16", followers=followers, remarks=tuple(remarks[:3]))
 
+    def _loads_on_cpu(self, piece: Piece) -> bool:
+        try:
+            self.bench.runner.on_cpu(model_bytes(piece.model), [])
+        except RuntimeFailure:
+            return False
+        return True
+
     def _tied(self, suspect: Suspect, precision: str) -> list[int]:
         """The ranking ops that write all the wrong outputs, if near ties explain those."""
         producers = self.maker.subgraph.producers
         writers = sorted({producers.get(tensor, -1) for tensor in suspect.symptom.tensors})
         if not all(at in suspect.ops and ranks(self.maker.op(at)) for at in writers):
             return []
+        if all(self.maker.op(at).custom_code == ARG_MAX_POOL for at in writers):
+            # Its largest values are right, and in float32 so are the places that it gives for them.
+            places = {self.maker.op(at).outputs[-1] for at in writers}
+            is_tie = FLOAT32 not in suspect.precisions and places.issuperset(
+                suspect.symptom.tensors
+            )
+            return writers if is_tie else []
         outcome = None
         with suppress(RuntimeFailure, ModelError):
             outcome = suspect.piece and self.bench.on_both(suspect.piece, precision)
