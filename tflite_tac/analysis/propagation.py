@@ -1,7 +1,7 @@
 """The shapes that a model's tensors take when its inputs have their stored sizes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from tflite_tac.analysis.constants import FOLDABLE, output_values
 from tflite_tac.analysis.dims import dims
+from tflite_tac.analysis.liveness import live_ops
 from tflite_tac.analysis.op_facts import Array, OpFacts, Shape
 from tflite_tac.analysis.resizing import unmarked_inputs
 from tflite_tac.analysis.shapes import SHAPES, misfit, output_shapes
 from tflite_tac.analysis.unknown import Malformed, Unknown
-from tflite_tac.graph import Activation, Model, Op, Quantization, Tensor
+from tflite_tac.graph import Activation, Model, Op, Quantization, Subgraph, Tensor
 from tflite_tac.graph.facts import unknown_parts
 from tflite_tac.graph.ops import group
 from tflite_tac.graph.tensor import NUMPY_TYPES
@@ -25,6 +26,7 @@ Given = Mapping[Tensor, Shape | None]
 
 # Sizes are computed from short lists. Longer values are not worth following.
 _MAX_FOLLOWED_ELEMENTS = 4096
+_MAX_COUNTING_OPS = 16
 # Their output shapes follow from their input shapes, though by no rule that is known here.
 _STEADY = group(
     """LSTM RNN SVDF BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN BITCAST MATRIX_DIAG
@@ -217,7 +219,10 @@ class _Propagation:
 
     def _stepped_loop(self, op: Op, inputs: list[Fact], seen: _Seen, depth: int) -> list[Fact]:
         condition, body = op.called_subgraphs
-        for _ in range(MAX_UNROLLED_STEPS + 1):
+        is_long = outlasts_limit(
+            self.model.subgraphs[condition], self.model.subgraphs[body], inputs
+        )
+        for _ in range(0 if is_long else MAX_UNROLLED_STEPS + 1):
             goes_on = truth(next(iter(self._through(condition, inputs, seen, depth)), Fact()))
             if goes_on is None:
                 break
@@ -225,6 +230,37 @@ class _Propagation:
                 return inputs
             inputs = self._through(body, inputs, seen, depth)
         raise Unknown("its trip count is large or unknown")
+
+
+def outlasts_limit(condition: Subgraph, body: Subgraph, inputs: Sequence[Fact]) -> bool:
+    """Whether a loop surely takes too many steps to unroll. It runs only the ops that count."""
+
+    def needed(subgraph: Subgraph, results: Iterable[Tensor]) -> tuple[list[Op], set[int]]:
+        results = list(results)
+        ops = [subgraph.ops[at] for at in live_ops(subgraph.ops, results)]
+        read = {*results, *(tensor for op in ops for tensor in op.inputs)}
+        return ops, {at for at, tensor in enumerate(subgraph.inputs) if tensor in read}
+
+    def run(subgraph: Subgraph, ops: list[Op]) -> list[Fact]:
+        known = dict(zip(subgraph.inputs, inputs, strict=False))
+        for op in ops:
+            given = [known.get(t) or stored_fact(t) if t else Fact() for t in op.inputs]
+            known.update(zip(op.outputs, output_facts(op_facts(op, given)), strict=True))
+        return [known.get(tensor, Fact()) for tensor in subgraph.outputs]
+
+    tests, carried = needed(condition, condition.outputs)
+    while True:
+        updates, more = needed(body, (t for at, t in enumerate(body.outputs) if at in carried))
+        if more <= carried:
+            break
+        carried |= more
+    if len(tests) + len(updates) > _MAX_COUNTING_OPS or len(condition.outputs) != 1:
+        return False
+    for _ in range(MAX_UNROLLED_STEPS + 1):
+        if not truth(run(condition, tests)[0]):
+            return False
+        inputs = run(body, updates)
+    return True
 
 
 def truth(condition: Fact) -> bool | None:

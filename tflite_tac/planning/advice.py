@@ -22,6 +22,8 @@ from tflite_tac.rewrites.selection import select_rules
 
 def with_rewrites(report: Report, before: Candidate, after: Candidate) -> Report:
     steps = dict.fromkeys(after.steps)
+    if any(step.rule == "input-shape" for step in steps):
+        before = after.first or after
     return replace(
         report,
         rewrites=[

@@ -13,7 +13,7 @@ from tflite_tac.rewrites.passes.result import PassResult
 from tflite_tac.rewrites.passes.static_shapes import with_given_shapes, with_static_shapes
 from tflite_tac.rewrites.portability import Harm, Portability, given_up
 from tflite_tac.rewrites.precision import made_safe
-from tflite_tac.rewrites.restructure import Restructuring
+from tflite_tac.rewrites.restructure import Restructuring, forcibly_inlined
 from tflite_tac.rewrites.rules import RULES
 from tflite_tac.rewrites.search import improve
 from tflite_tac.rewrites.selection import Selection, select_rules
@@ -70,8 +70,11 @@ def _without_optional_changes(
 
 
 def fix_given_shapes(start: Candidate, run: Run) -> Candidate:
-    texts = run.options.input_shape
-    return start.after(with_given_shapes(start.forecast.model, texts)) if texts else start
+    """Later changes are weighed against the model at the given size."""
+    if not run.options.input_shape:
+        return start
+    sized = start.after(with_given_shapes(start.forecast.model, run.options.input_shape))
+    return replace(sized, first=None)
 
 
 def apply_forced_rules(start: Candidate, run: Run) -> Candidate:
@@ -145,14 +148,17 @@ def fix_shapes(start: Candidate, run: Run) -> Candidate:
 
 def _force(start: Candidate, rules: Selection) -> tuple[Candidate, list[str]]:
     """The model with the forced rules applied, and a warning for each that fits no op."""
+    start, declined = forcibly_inlined(start, rules.forced_passes)
     if not rules.forced.rules:
-        return start, []
+        return start, declined
     passes = subgraph_passes(start.forecast, rules)
     forced = start.after(joined(start.forecast.model, [each.run(forcing=True) for each in passes]))
     used = {step.rule for step in forced.steps}
     reasons = {name: f": {why}" for each in passes for name, why in each.legalizer.declined.items()}
     unused = [rule.name for rule in rules.forced.rules if rule.name not in used]
-    return forced, [f"--rule {name} fits no op{reasons.get(name, '')}" for name in unused]
+    return forced, declined + [
+        f"--rule {name} fits no op{reasons.get(name, '')}" for name in unused
+    ]
 
 
 PIPELINE: tuple[Stage, ...] = (

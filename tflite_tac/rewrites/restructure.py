@@ -26,6 +26,10 @@ _ORDER = (
     *("rank", "int64", "int32-indices"),
 )
 _MAX_WARNINGS = 5
+_STALE_METADATA = (
+    "TFLITE_METADATA still describes the old inputs and outputs, so MediaPipe and the Task library "
+    "can't run the adapted model"
+)
 
 
 @dataclass
@@ -58,7 +62,11 @@ class Restructuring:
                     best, used = without, fewer
         if len(used) > 1 and not _gains(best, plain := self.legalize(self.start)):
             best = plain
-        return _warned(best, warnings) if any(best.faults) else best
+        warnings = warnings if any(best.faults) else []
+        is_adapted = any(each.kind != "shape" for each in best.interface_changes)
+        if is_adapted and best.forecast.model.find_metadata("TFLITE_METADATA") is not None:
+            warnings.insert(0, _STALE_METADATA)
+        return _warned(best, warnings)
 
     def _applied(
         self, names: Collection[str], kept: Collection[End] = ()
@@ -83,8 +91,7 @@ class Restructuring:
             refused = {
                 op for s, ok in usable for op, fits in zip(s.ops, ok[0], strict=True) if not fits
             }
-            pinned = {index for index, pins in enumerate(now.pins) if pins}
-            return with_calls_inlined(model, self.allowed, refused, pinned)
+            return with_calls_inlined(model, self.allowed, refused, _pinned(now))
         passes: dict[str, Callable[[], PassResult]] = {
             "infer-shapes": lambda: with_inferred_shapes(model),
             "state": lambda: with_variables_as_ends(model),
@@ -96,6 +103,20 @@ class Restructuring:
             "int32-indices": lambda: with_int32_indices(model),
         }
         return passes[name]() if name in (*self.allowed, *options.adapt_io) else PassResult(model)
+
+
+def forcibly_inlined(start: Candidate, names: Collection[str]) -> tuple[Candidate, list[str]]:
+    """After these passes, gain or not, and with a warning for what they leave."""
+    model = start.forecast.model
+    ops = {op for subgraph in model.subgraphs for op in subgraph.ops} if names else set()
+    result = with_calls_inlined(model, names, ops, _pinned(start)) if names else PassResult(model)
+    unused = sorted(set(names) - {step.rule for step in result.steps})
+    warnings = list(result.warnings) or [f"--rule {name} fits no op" for name in unused]
+    return start.after(replace(result, warnings=())), warnings
+
+
+def _pinned(candidate: Candidate) -> set[int]:
+    return {index for index, pins in enumerate(candidate.pins) if pins}
 
 
 def _gains(one: Candidate, other: Candidate) -> bool:

@@ -17,6 +17,7 @@ PASSES = (
     *("safe-factor", "rescale-activations", "copy-outputs", "keep-off-classic"),
 )
 """They can be skipped, and listed in a profile, as rules can."""
+FORCIBLE_PASSES = ("unroll-loops", "inline-branches", "inline-composites")
 
 
 class RuleIndex:
@@ -38,6 +39,7 @@ class Selection:
     """For each accelerator ahead of the CPU; or for the CPU, if it is listed first."""
     allow_lossy: bool
     passes: frozenset[str] = frozenset(PASSES)
+    forced_passes: frozenset[str] = frozenset()
     bugs: dict[str, str] = field(default_factory=dict)
     """For each rule that has raised an error on a sound op in this run, a warning."""
     outcomes: dict[Hashable, Any] = field(default_factory=dict)
@@ -48,8 +50,12 @@ def select_rules(
     target: Target, forced: Sequence[str], skipped: Sequence[str], allow_lossy: bool
 ) -> Selection:
     wanted, unwanted = _named(forced, "--rule"), _named(skipped, "--skip-rule")
-    if forced_passes := _passes(forced):
-        raise UsageError(f"--rule: {min(forced_passes)} is a pass, which only --rewrite applies")
+    forced_passes = frozenset(_passes(forced))
+    for name in sorted(forced_passes):
+        if name not in FORCIBLE_PASSES:
+            raise UsageError(f"--rule: {name} is a pass, which only --rewrite applies")
+        if name in _passes(skipped):
+            raise UsageError(f"rule {name} is given to both --rule and --skip-rule")
     for rule in wanted:
         if rule in unwanted:
             raise UsageError(f"rule {rule.name} is given to both --rule and --skip-rule")
@@ -64,7 +70,7 @@ def select_rules(
         by_device[index] = RuleIndex(r for r in usable if r in listed and not r.canonical)
     canonical = RuleIndex(rule for rule in usable if rule.canonical)
     allowed = frozenset(passes - _passes(skipped))
-    return Selection(RuleIndex(wanted), canonical, by_device, allow_lossy, allowed)
+    return Selection(RuleIndex(wanted), canonical, by_device, allow_lossy, allowed, forced_passes)
 
 
 def _words(names: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Loops, branches and composites, replaced by the ops that they would run."""
 
+import numpy as np
 import pytest
 
 from tests.graphs import RandomGraph
@@ -124,7 +125,7 @@ def test_a_computed_condition_stays():
     assert_stays(branching(None), "depends on the data")
 
 
-def composites(seed, inner_type="FLOAT32"):
+def composites(seed, inner_type="FLOAT32", name="swish"):
     """Two calls of one body."""
     g, body = RandomGraph(seed), GraphBuilder("body")
     shape = g.shape(2, 4)
@@ -132,7 +133,7 @@ def composites(seed, inner_type="FLOAT32"):
     result = body.op("MUL", [body.op("LOGISTIC", [source]), source])
     value = g.data(shape)
     for _ in range(2):
-        options = {"name": "swish", "decomposition_subgraph_index": 1}
+        options = {"name": name, "decomposition_subgraph_index": 1}
         op = g.add("STABLEHLO_COMPOSITE", [value], [g.tensor(shape)], **options)
         (value,) = op.outputs
     return g.model(value, callees=[body.subgraph(result)])
@@ -145,3 +146,25 @@ def test_a_refused_composite_is_inlined(runtime):
 
 def test_a_composite_that_does_not_fit_its_body_stays():
     assert_stays(composites(0, "FLOAT16"), "differ in number, type or scale")
+
+
+def test_a_composite_that_the_gpu_accepts_is_inlined_only_if_forced(runtime):
+    model = composites(1, name="odml.rms_norm")
+    assert "STABLEHLO_COMPOSITE" in rewritten(model, rewrite=True).op_types
+    forced = rewritten(model, rule="inline-composites")
+    assert forced.op_types == ["LOGISTIC", "MUL"] * 2
+    forced.verify(runtime)
+
+
+@pytest.mark.accelerator
+def test_a_convolution_of_the_first_state_is_folded(runtime):
+    def step(body, _, state, image):
+        weights = body.filter([4, 3, 3, 4])
+        inputs = [state, weights, body.bias(state, weights, 4)]
+        mixed = body.op("CONV_2D", inputs, stride_h=1, stride_w=1)
+        return body.op("TANH", [body.op("ADD", [mixed, image])]), image
+
+    g = RandomGraph()
+    image = g.data([1, 5, 5, 4])
+    state, _ = counted_loop(g, 2, [g.constant(np.zeros(image.shape)), image], step)
+    assert "fold-zero-product" in assert_reaches_gpu(runtime, g.model(state)).rules

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from tests.graphs import RandomGraph
 from tests.graphs.recurrent import fused, svdf
 from tests.rewrites.harness import assert_reaches_gpu, rewritten
 from tflite_tac.graph import Op, Quantization, constant
@@ -76,6 +78,40 @@ def test_state_that_each_call_sets_needs_no_flag(runtime):
     assert NAME in result.rules
     assert not result.report.interface_changes
     result.verify(runtime)
+
+
+def test_state_that_is_dequantized_once_is_kept(runtime):
+    """As Keras's LSTM is converted with float16 weights."""
+    model = fused(0, ONE_WAY + "LSTM")
+    (main,) = model.subgraphs
+    firsts = [
+        Op("DEQUANTIZE", (constant(np.full(t.shape, 0.5), "FLOAT16"),), (t,), version=3)
+        for t in main.tensors
+        if t.is_variable
+    ]
+    result = expanded(replace(model, subgraphs=(replace(main, ops=(*firsts, *main.ops)),)))
+    assert result.report.interface_changes[0].first_value == [0.5]
+    result.verify(runtime)
+
+
+def integer_lstm(cell_scale):
+    g = RandomGraph(1)
+    source, hidden = g.data([1, 3, 4], "INT8"), g.typed([1, 3, 8], "INT8", -1, 1)
+    weights = [g.filter([8, depth], dtype="INT8") for depth in [4] * 4 + [8] * 4]
+    biases = [g.bias(source, each, 8) for each in weights[:4]]
+    cell = g.typed([1, 8], "INT16", quantization=Quantization((cell_scale,), (0,)))
+    states = [replace(each, is_variable=True) for each in (g.like(hidden, [1, 8]), cell)]
+    inputs = [source, *weights, *[None] * 3, *biases, None, None, *states, *[None] * 4]
+    op = g.add(ONE_WAY + "LSTM", inputs, [hidden], fused_activation_function=4)
+    g.ops[-1] = replace(op, intermediates=(*(g.tensor([0]) for _ in range(4)), g.like(hidden, [0])))
+    return g.model(hidden)
+
+
+def test_an_integer_lstm_runs_in_float(runtime):
+    result = expanded(integer_lstm(2**-12), allow_lossy=True)
+    assert NAME in result.rules
+    result.verify(runtime)
+    assert_stays(expanded(integer_lstm(2**-16), allow_lossy=True), "skips the TANH")
 
 
 def test_kept_state_needs_the_flag_and_the_report_says_so():

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tflite_tac.analysis.constants import dequantized
+from tflite_tac.analysis.constants import dequantized, scale_and_zero
 from tflite_tac.analysis.dims import dims, with_size
 from tflite_tac.analysis.op_facts import Array
 from tflite_tac.analysis.ranges import stored_range
@@ -48,6 +48,10 @@ def expanded(
         build.lossy("it is quantized, and would run in float")
     layer = _Layer(op, subgraph, build)
     variables = [present(op.input(position)) for position in STATE_OPERANDS[op.type]]
+    cell = variables[-1]
+    is_integer = op.type.endswith("LSTM") and cell.dtype == "INT16" and cell.is_quantized
+    if is_integer and scale_and_zero(cell)[0] < 2**-15:
+        raise Declined("its cell's scale is below 2^-15, where the CPU's kernel skips the TANH")
     batch = layer.sequence(0).shape[2]
     first = [build.reshape(states[t], [1, 1, batch, t.elements // batch]) for t in variables]
     results, last = layer.svdf(first) if op.type == "SVDF" else layer.unrolled(first)
@@ -85,6 +89,7 @@ class _Layer:
                 weighted = self._op(
                     "ADD", weighted, self._dense(self.sequence(extra), extra_weights)
                 )
+            weighted = self._saturated(weighted)
             own, outputs = states[way * each : (way + 1) * each], {}
             for step in range(source.shape[1])[:: -1 if way else 1]:
                 own = cell(self._cut(weighted, 1, step, 1), own)
@@ -126,21 +131,22 @@ class _Layer:
 
         def cell(weighted: Tensor, states: States) -> States:
             hidden, memory = states
-            sums = self._op("ADD", weighted, self._dense(hidden, recurrent))
+            sums = self._saturated(self._op("ADD", weighted, self._dense(hidden, recurrent)))
             forget, update = gate(sums, 1, memory), gate(sums, 2, memory)
             if 0 in gates:
                 admitted = self._op("MUL", gate(sums, 0, memory), update)
             else:
                 admitted = self._op("SUB", update, self._op("MUL", forget, update))
-            memory = self._op("ADD", self._op("MUL", forget, memory), admitted)
+            memory = self._cell_sum(self._op("MUL", forget, memory), admitted)
             memory = self._clipped(memory, options.get("cell_clip"), 19)
             hidden = self._op("MUL", gate(sums, 3, memory), self._activated(memory))
             if projection:
                 hidden = self._dense(hidden, projection, projection_bias)
-            return [
-                self._clipped(hidden, options.get("proj_clip") if projection else None, 18),
-                memory,
-            ]
+                hidden = self._clipped(hidden, options.get("proj_clip"))
+            if (stored := self.op.outputs[0]).is_quantized:
+                rounded = build.op("QUANTIZE", [hidden], hidden.shape, like=stored)
+                hidden = build.op("DEQUANTIZE", [rounded], dtype="FLOAT32")
+            return [hidden, memory]
 
         return cell, None if any(norms.values()) else self._stacked(first + 11, 4)
 
@@ -244,16 +250,31 @@ class _Layer:
         activation = Activation(self.op.activation)
         return self._op(activation.name, source) if activation else source
 
-    def _clipped(self, source: Tensor, limit: float | None, state: int) -> Tensor:
+    def _clipped(self, source: Tensor, limit: float | None, state: int | None = None) -> Tensor:
         """A quantized state also stops at the ends of its range."""
         low, high = (-limit, limit) if limit and limit > 0 else (-np.inf, np.inf)
-        tensor = self.op.input(state)
+        tensor = None if state is None else self.op.input(state)
         if tensor and tensor.is_variable and tensor.is_quantized and "INT" in tensor.dtype:
             low, high = stored_range(tensor).clipped(low, high)
         for op_type, bound in (("MAXIMUM", low), ("MINIMUM", high)):
             if np.isfinite(bound):
                 source = self._op(op_type, source, self.build.constant(bound))
         return source
+
+    def _cell_sum(self, *terms: Tensor) -> Tensor:
+        """The integer kernel rounds each term, so a cell that is hardly forgotten never fades."""
+        cell = self.op.input(19)
+        if not (cell and cell.is_variable and cell.is_quantized):
+            return self._op("ADD", *terms)
+        step, constant = scale_and_zero(cell)[0], self.build.constant
+        counts = (self._op("ROUND", self._op("MUL", term, constant(1 / step))) for term in terms)
+        return self._op("MUL", self._op("ADD", *counts), constant(step))
+
+    def _saturated(self, sums: Tensor) -> Tensor:
+        """The integer LSTM kernel holds its gates' sums in 16 bits, 12 of them after the point."""
+        op = self.op
+        is_narrow = op.type.endswith("LSTM") and op.outputs[0].is_quantized
+        return self._clipped(sums, 8) if is_narrow and not any(op.inputs[20:24]) else sums
 
     def _normalized(self, source: Tensor) -> Tensor:
         build, shape = self.build, with_size(source.shape, 3, 1)

@@ -13,6 +13,7 @@ from tflite_tac.analysis.propagation import (
     Shapes,
     may_take,
     op_facts,
+    outlasts_limit,
     output_facts,
     steady_shapes,
     stored_fact,
@@ -139,7 +140,8 @@ class _Inliner:
                 raise Declined("a branch depends on the data")
             return self._body(callees[not taken], inputs[1:], in_loop)
         condition, body = callees
-        for _ in range(MAX_UNROLLED_STEPS + 1):
+        is_long = outlasts_limit(condition, body, [self._fact(tensor) for tensor in inputs])
+        for _ in range(0 if is_long else MAX_UNROLLED_STEPS + 1):
             answers = self._body(condition, inputs, in_loop=True)
             goes_on = truth(self._fact(answers[0])) if answers else None
             if goes_on is None:

@@ -1,7 +1,7 @@
 """Replace fused LSTM, RNN and SVDF ops by plain ones.
 
 They keep their state in variable tensors, from call to call. That state becomes inputs and outputs,
-unless another op sets it at the start of each call.
+unless a FILL sets it at the start of each call.
 """
 
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tflite_tac.analysis.op_facts import Array
 from tflite_tac.analysis.unknown import Unknown
 from tflite_tac.graph import Model, Op, Tensor
 from tflite_tac.graph.edit import with_tensors
-from tflite_tac.rewrites.builder import Builder, Declined, present
+from tflite_tac.graph.facts import dequantizes_constant
+from tflite_tac.rewrites.builder import Builder, Declined, present, values_of
 from tflite_tac.rewrites.emit.recurrent import STATE_OPERANDS, expanded
 from tflite_tac.rewrites.passes.editing import SitedOps, builder_for, declined, edited, is_editable
 from tflite_tac.rewrites.passes.result import PassResult, Step
@@ -65,28 +67,38 @@ def _replacement(
     """It adds to `plain` the variables that some op sets, and to `ends` the others."""
     subgraph = model.subgraphs[index]
     variables = [present(op.input(position)) for position in STATE_OPERANDS[op.type]]
-    values, kept = {}, []
+    values, kept = {}, {}
     for tensor in variables:
         is_shared = len(subgraph.readers[tensor]) > 1 or variables.count(tensor) > 1
         if is_shared or not tensor.is_variable or tensor in subgraph.inputs + subgraph.outputs:
             raise Declined("its state is not its own")
-        if tensor not in subgraph.producers:
-            if labels is None:
-                raise Declined("it keeps state between calls, which needs --adapt-io state")
-            # The runtime starts a variable at a real 0.
-            values[tensor] = Tensor("", "FLOAT32", tensor.shape)
-            kept.append(tensor)
-        elif tensor.is_quantized:
-            values[tensor] = build.op("DEQUANTIZE", [tensor], dtype="FLOAT32")
-        else:
+        writer = subgraph.producer(tensor)
+        if writer and writer.type == "FILL" and not tensor.is_quantized:
             values[tensor] = tensor
+            continue
+        kept[tensor] = _first_value(writer)
+        if labels is None:
+            raise Declined("it keeps state between calls, which needs --adapt-io state")
+        values[tensor] = Tensor("", "FLOAT32", tensor.shape)
     results, last = expanded(op, subgraph, build, values)
     renames = dict(zip(results, op.outputs, strict=True))
     finals = {tensor: build.copy(last[tensor], tensor.shape) for tensor in kept}
     for tensor, label in zip(kept, labels or (), strict=False):
-        state = State(label, np.zeros(1), values[tensor])
+        state = State(label, kept[tensor], values[tensor])
         given, result = state.tensor("in"), state.tensor("out")
         renames |= {values[tensor]: given, finals[tensor]: result}
         ends.append((state, given, result))
-    plain |= {t: replace(t, is_variable=False) for t in variables if t not in kept}
+    plain |= {t: replace(t, is_variable=False) for t in variables if t in subgraph.producers}
     return [with_tensors(each, renames) for each in build.ops]
+
+
+def _first_value(writer: Op | None) -> Array:
+    """The runtime starts a variable at a real 0, and dequantizes a constant only once.
+
+    Other kernels may or may not run again on constant inputs.
+    """
+    if writer is None:
+        return np.zeros(1)
+    if not dequantizes_constant(writer) or writer.present_inputs[0].is_quantized:
+        raise Declined(f"its state is set by {writer.label}")
+    return values_of(writer.present_inputs[0]).astype("f4")

@@ -39,9 +39,9 @@ def flatten_before_fully_connected(op: Op, build: Builder) -> Tensor:
     return build.reshape(product, dims(output))
 
 
-@rule("fold-zero-product", "FULLY_CONNECTED")
+@rule("fold-zero-product", "FULLY_CONNECTED CONV_2D DEPTHWISE_CONV_2D")
 def fold_zero_product(op: Op, build: Builder) -> Tensor:
-    """A float FULLY_CONNECTED of zeros, such as an RNN's first state, becomes its bias."""
+    """A float layer's result for zeros, such as an RNN's first state, becomes its bias."""
     source, weights = float_input(op), fp16_source(build, operands(op, 2)[1])
     if values_of(fp16_source(build, source)).any():
         raise Declined("its input is not all zeros")
