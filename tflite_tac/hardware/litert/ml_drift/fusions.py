@@ -18,6 +18,8 @@ from tflite_tac.hardware.node import DelegatedGraph
 ELEMENTWISE_STEPS = group(UNARY, GPU_BINARY, "PRELU COPY")
 _REDUCES_SUMS = group("MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD GLOBAL_POOL")
 _MAX_TEXTURES = 16
+# Keeps the search for a normalization linear, where one tensor has thousands of readers.
+_MOST_USERS = 256
 # For its weights and its bias.
 _LAYER_TEXTURES = 2
 
@@ -80,7 +82,8 @@ def _of_kind(steps: Iterable[Step], kind: str) -> Step | None:
 
 def _normalization(program: Simplified, first: Step) -> list[Step] | None:
     """(x - MEAN(x)) * RSQRT(variance + epsilon) over the last axis, in either of two forms."""
-    users = program.readers(first.inputs[0])[::-1] if first.inputs else []
+    users = program.readers(first.inputs[0]) if first.inputs else ()
+    users = [*users][::-1] if len(users) <= _MOST_USERS else []
     mean = first if first.kind == "MEAN" else _of_kind(users, "MEAN")
     if mean is None or reduced_axes(mean.op) != {3}:
         return None

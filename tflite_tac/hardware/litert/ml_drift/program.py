@@ -6,6 +6,7 @@ among neighbours are looked for here, and not among the ops.
 """
 
 import weakref
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tflite_tac.graph import Activation, Op, Tensor
@@ -74,8 +75,8 @@ class Program:
     def of_kind(self, *kinds: str) -> list[Step]:
         return [step for step in self.steps if step.kind in kinds]
 
-    def readers(self, tensor: Tensor) -> list[Step]:
-        return list(self._readers.get(tensor, ()))
+    def readers(self, tensor: Tensor) -> Collection[Step]:
+        return self._readers.get(tensor, ())
 
     def only_reader(self, tensor: Tensor) -> Step | None:
         readers = self._readers.get(tensor, ())
