@@ -1,4 +1,4 @@
-"""Build the inputs of speed.py in a folder."""
+"""Build the inputs of speed.py in a folder: `speed_inputs.py FOLDER [NAME...]`."""
 
 import sys
 from dataclasses import replace
@@ -40,6 +40,23 @@ def dense_layers(width: int) -> Model:
         weights = graph.constant(rng.random((width, width), np.float32) / width)
         x = graph.op("FULLY_CONNECTED", [x, weights, None])
     return graph.model(graph.op("SQUEEZE", [x], [width], squeeze_dims=[0]))
+
+
+def mixed_ranks(ops: int) -> Model:
+    """No two stretches alike: each views the values at a random rank up to 6, and works on them."""
+    graph, rng = GraphBuilder(), np.random.default_rng(0)
+    x = graph.input([2**12])
+    while len(graph.ops) < ops:
+        cuts = np.sort(rng.choice(np.arange(1, 12), rng.integers(0, 6), replace=False))
+        shape = (2 ** np.diff([0, *cuts, 12])).tolist()
+        x, order = graph.op("RESHAPE", [x, graph.ints(shape)], shape), rng.permutation(len(shape))
+        x = graph.op("TRANSPOSE", [x, graph.ints(order)], [shape[axis] for axis in order])
+        x = graph.op("MUL", [x, graph.constant(rng.random(x.shape[rng.integers(x.rank) :]))])
+        x = graph.op("SOFTMAX", [x], beta=1.0) if rng.random() < 0.5 else graph.op("TANH", [x])
+        if rng.random() < 0.1 and x.rank > 1:
+            lengths = graph.ints([x.shape[1]] * x.shape[0])
+            x = graph.op("REVERSE_SEQUENCE", [x, lengths], seq_dim=1)
+    return graph.model(x)
 
 
 def float16_layers() -> Model:
@@ -124,6 +141,7 @@ INPUTS = {
     "140 ops": lambda: gated_blocks(140, channels=30),
     "2,000 ops": lambda: gated_blocks(2_000, channels=8),
     "20,000 ops": lambda: gated_blocks(20_000, channels=8),
+    "mixed ranks": lambda: mixed_ranks(300),
     "transformer": lambda: transformer(8_000, stuck=False),
     "stuck transformer": lambda: transformer(8_000, stuck=True),
     "0.1 GiB": lambda: dense_layers(648),
@@ -133,5 +151,5 @@ INPUTS = {
 }
 
 if __name__ == "__main__":
-    for name, build in INPUTS.items():
-        write_file(Path(sys.argv[1], name), model_chunks(build()))
+    for name in sys.argv[2:] or INPUTS:
+        write_file(Path(sys.argv[1], name), model_chunks(INPUTS[name]()))

@@ -79,7 +79,7 @@ def assert_no_worse_in_float16(runtime, model, rule, *, inputs=None, tolerance=N
     A size is passed over if float16 can't hold the result itself. The op may be one that only the
     CPU ran before, so the rewritten model must then be right outright.
     """
-    result = rewritten(model, rule=rule, rewrite=True, **options)
+    result = rewritten(model, rule=rule, **options | {"rewrite": True})
     named = {tensor.name: tensor for tensor in model.subgraphs[0].inputs}
     usual = inputs or sample_inputs(model.subgraphs[0], named, "signed", np.random.default_rng(0))
     if result.report.forecast.cpu_ops or all(np.asarray(a).dtype != "f4" for a in usual.values()):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -74,6 +75,10 @@ def output_facts(facts: OpFacts) -> list[Fact]:
     return [Fact(shapes.get(tensor), values.get(tensor)) for tensor in facts.op.outputs]
 
 
+# Several passes ask about one model, and a model never changes.
+_PROVEN = WeakKeyDictionary[Model, dict[tuple[int, bool], Shapes]]()
+
+
 def proven_shapes(
     model: Model, *, scale: int = 1, given: Given | None = None, step_loops: bool = False
 ) -> Shapes:
@@ -82,7 +87,12 @@ def proven_shapes(
     Each resizable dimension of an input is `scale` times its stored size, unless it is `given`.
     With `step_loops`, a loop whose shapes depend on its counter is followed step by step.
     """
-    return _Propagation(model, step_loops).run(scale, given or {})
+    if given:
+        return _Propagation(model, step_loops).run(scale, given)
+    known = _PROVEN.setdefault(model, {})
+    if (scale, step_loops) not in known:
+        known[scale, step_loops] = _Propagation(model, step_loops).run(scale, {})
+    return dict(known[scale, step_loops])
 
 
 def steady_shapes(model: Model, given: Given | None = None) -> Shapes:

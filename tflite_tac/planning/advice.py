@@ -76,8 +76,7 @@ def _explained(
     if all(blocker.fixed_by for blocker in blockers):
         yield from blockers
         return
-    rules = select_rules(best.forecast.target, (), used.skip_rule, allow_lossy=True)
-    obstacles, refused = Obstacles(best.forecast, rules), _refused(best)
+    obstacles, refused = _obstacles(best, used), _refused(best)
     for blocker in blockers:
         staying = [site for op in blocker.ops if (site := (blocker.subgraph, op)) in refused]
         if blocker.fixed_by or not staying:
@@ -117,6 +116,8 @@ def _further_steps(best: Candidate, used: RewriteOptions) -> Iterator[tuple[str,
     for name, value in further.items():
         if not value or getattr(used, name) == value or not any(best.faults):
             continue
+        if name == "allow_lossy" and not _may_need_lossy_rules(best, used):
+            continue
         trial = replace(options, **{name: value})
         found = rewrite(best, trial)
         if found.beats(best):
@@ -125,6 +126,19 @@ def _further_steps(best: Candidate, used: RewriteOptions) -> Iterator[tuple[str,
         elif further["adapt_io"]:
             # A quantized LSTM with a resizable batch gains nothing until it has all three flags.
             options = trial
+
+
+def _may_need_lossy_rules(best: Candidate, used: RewriteOptions) -> bool:
+    """A quick look, which spares most float models a whole rewrite."""
+    tensors = (tensor for each in best.forecast.model.subgraphs for tensor in each.tensors)
+    if any(best.flaws.values()) or any(tensor.is_quantized for tensor in tensors):
+        return True
+    return _obstacles(best, used).has_lossy_cure()
+
+
+def _obstacles(best: Candidate, used: RewriteOptions) -> Obstacles:
+    rules = select_rules(best.forecast.target, (), used.skip_rule, allow_lossy=True)
+    return Obstacles(best.forecast, rules)
 
 
 def _flags(used: RewriteOptions, found: Candidate) -> str:

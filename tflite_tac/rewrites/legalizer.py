@@ -31,6 +31,7 @@ _MAX_DEPTH = 8
 _MAX_PROPOSALS_PER_OP = 2000
 # Costs are estimates, so an op that works is replaced only for a clear gain.
 _CLEAR_GAIN = 0.5
+_FREE_BYTES = 2**16
 
 
 class Steps(NamedTuple):
@@ -153,7 +154,7 @@ class OpLegalizer:
         amounts = (
             sum(op_cost(op, wanted, self.score(op, device) != LEGAL, target) for op in ops),
             sum(op_cost(op, cpu, False, target) for op in ops),
-            stored_bytes(ops),
+            _bytes(outcome),
         )
         return sum(part / whole for part, whole in zip(amounts, self._scale, strict=True) if whole)
 
@@ -167,7 +168,13 @@ class OpLegalizer:
         for proposal in self._fitting(self._rules_for(op, device), op):
             outcome = self._follow(proposal, (), force)
             works = self._total_score(outcome, device) == LEGAL
-            if works and sum(map(cost, outcome.ops)) < _CLEAR_GAIN * cost(op):
+            # An input's dense size covers weights that the op reads through a DEQUANTIZE.
+            room = sum(tensor.nbytes for tensor in op.present_inputs) + _FREE_BYTES
+            if (
+                works
+                and _bytes(outcome) <= room
+                and sum(map(cost, outcome.ops)) < _CLEAR_GAIN * cost(op)
+            ):
                 return outcome
         return None
 
@@ -228,6 +235,14 @@ def score_of(op: Op, refused: bool, hazardous: bool) -> Score:
     if refused:
         return (0, 1, 0)
     return (1, 0, 0) if hazardous else LEGAL
+
+
+def _bytes(outcome: Outcome) -> int:
+    """Of its ops, and of the constants that stand for the old op's outputs."""
+    folded = {tensor for tensor in outcome.aliases.values() if tensor.is_constant}
+    ops = _live(outcome)
+    folded.difference_update(tensor for op in ops for tensor in op.inputs)
+    return stored_bytes(ops) + sum(tensor.nbytes for tensor in folded)
 
 
 def _is_lossy(outcome: Outcome) -> bool:

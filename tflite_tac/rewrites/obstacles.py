@@ -65,6 +65,24 @@ class Obstacles:
             kind, position = asked[0]
         return Obstacle(position, *self._known[kind][1:])
 
+    def has_lossy_cure(self) -> bool:
+        """Whether a lossy rule fits some refused op. It asks once about each kind."""
+        kinds = {
+            (op.label, *verdict.refusals): (each, position)
+            for each, table in zip(self._passes, self._forecast.tables, strict=True)
+            for position, (op, verdict) in enumerate(
+                zip(table.subgraph.ops, table.verdicts[_FIRST_DEVICE], strict=True)
+            )
+            if verdict.refusals and position not in each.constraints.frozen
+        }
+        return any(
+            proposal.lossy
+            for each, at in kinds.values()
+            for proposal in each.among_its_producers()
+            .legalize(each.subgraph.ops[at], Steps())
+            .applied
+        )
+
     def _ask(self, subgraph: int, position: int, refusal: str) -> tuple[bool, str, str]:
         """Whether a rule could replace the op, why it stays, and the way out."""
         each = self._passes[subgraph]

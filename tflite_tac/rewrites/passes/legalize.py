@@ -168,6 +168,9 @@ class SubgraphPass:
                 ops.append((position, new))
             for tensor, alias in outcome.aliases.items():
                 aliases[tensor] = aliases.get(alias, alias)
+                # Readers will see the constant, and may ask what it was folded from.
+                if alias.is_constant and tensor in op.outputs:
+                    legalizer.former_producers.setdefault(alias, op)
         return ops, applied
 
     def _with_tensors(self, op: Op, aliases: dict[Tensor, Tensor]) -> Op:

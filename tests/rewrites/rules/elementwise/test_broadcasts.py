@@ -1,5 +1,8 @@
 """Broadcasting that the GPU refuses or gets wrong, also above rank 4."""
 
+import numpy as np
+
+from tests.graphs import RandomGraph
 from tests.graphs.parts import (
     MOVABLE,
     REAL,
@@ -12,9 +15,12 @@ from tests.rewrites.cases import (
     IMAGE,
     MATRIX,
     RESIZABLE,
+    declines,
     declines_ops,
     fires,
+    fires_each,
 )
+from tests.rewrites.harness import rewritten
 
 
 @fires("broadcast-to-tile")
@@ -102,3 +108,44 @@ test_the_rule_declines = declines_ops(
     ("broadcast-select", RESIZABLE, "SELECT_V2", [("BOOL", -1, 2), BATCH, (2,)], BATCH, {}),
     ("repeat-integer-scalar", "no large", "ADD", [("INT32", 2), 7], [2], {}),
 )  # fmt: skip
+
+
+def repeated_mask(axes):
+    """As in Swin, where one mask for each window is repeated for each head."""
+
+    def build(g):
+        shape = [4, 6, 16, 16]
+        mask = g.weights([1 if axis in axes else size for axis, size in enumerate(shape)])
+        wide = g.tensor(shape)
+        g.add("BROADCAST_TO", [mask, g.ints(shape)], [wide], version=2)
+        return g.op("SUB", [g.data(shape), wide] if 1 in axes else [wide, g.data(shape)])
+
+    return build
+
+
+test_a_repeated_mask_is_stored_once = fires_each(
+    [("shrink-broadcast-constant", repeated_mask(axes)) for axes in ([1], [0, 3])], rewrite=True
+)
+
+
+@declines("shrink-broadcast-constant", "that a rule has made")
+def test_a_stored_constant_keeps_its_size(g):
+    return g.op("ADD", [g.data([4, 6, 16, 16]), g.constant(np.ones([4, 6, 16, 16]))])
+
+
+def mask_and_bias(g, scale=1):
+    terms = [g.constant(g.rng.uniform(-scale, scale, s)) for s in ([16, 1, 16, 16], [1, 8, 16, 16])]
+    return g.op("ADD", [g.data([16, 8, 16, 16]), g.op("ADD", terms, [16, 8, 16, 16])])
+
+
+test_a_mask_and_a_bias_stay_apart = fires("add-constants-in-turn", rewrite=True)(mask_and_bias)
+
+
+@declines("add-constants-in-turn", "no large sum")
+def test_a_plain_addition_stays(g):
+    return g.op("ADD", [g.data([4]), g.weights([4])])
+
+
+def test_two_large_terms_stay_together():
+    g = RandomGraph()
+    assert not rewritten(g.model(mask_and_bias(g, 1e4)), rule="add-constants-in-turn").rules

@@ -10,7 +10,7 @@ from tflite_tac.analysis.dims import Dims, dims, merged, with_size
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.graph.facts import dequantizes_constant
 from tflite_tac.graph.ops import BINARY, BROADCASTING, REDUCTIONS, UNARY
-from tflite_tac.rewrites.builder import Builder, Declined, ints_of, operands
+from tflite_tac.rewrites.builder import Builder, Declined, ints_of, operands, values_of
 from tflite_tac.rewrites.emit.basics import broadcast, clone_op
 from tflite_tac.rewrites.emit.low_rank import (
     LOW_RANK,
@@ -22,12 +22,58 @@ from tflite_tac.rewrites.emit.low_rank import (
 from tflite_tac.rewrites.emit.weights import at_rank, fp16_source, reshaped
 from tflite_tac.rewrites.rule import rule
 
+_MIN_SHRUNK_BYTES = 2**14
+# A partial sum rounds away the low bits of the other operand, the more the larger this term is.
+_MAX_FIRST_TERM = 32
+
 
 @rule("broadcast-to-tile", "BROADCAST_TO")
 def broadcast_to_tile(op: Op, build: Builder) -> Tensor:
     """BROADCAST_TO becomes TILE."""
     source, shape = operands(op, 2)
     return broadcast(build, source, ints_of(shape))
+
+
+@rule("shrink-broadcast-constant", "ADD SUB MUL DIV MAXIMUM MINIMUM", canonical=True)
+def shrink_broadcast_constant(op: Op, build: Builder) -> Tensor:
+    """A large folded constant that repeats along an axis is stored once, and broadcast."""
+    inputs, shape = operands(op, 2), dims(op.outputs[0])
+    source, folded = sorted(inputs, key=lambda tensor: tensor.is_constant)
+    if folded.origin is not None or not folded.is_constant or folded.nbytes < _MIN_SHRUNK_BYTES:
+        raise Declined("it reads no large constant that a rule has made")
+    if source.is_constant or folded.dtype != "FLOAT32" or dims(source) != shape:
+        raise Declined("the other operand is no FLOAT32 tensor of the output's shape")
+    if not source.rank == folded.rank == LOW_RANK:
+        raise Declined(f"only operands of rank {LOW_RANK} always line up on a GPU")
+    values = values_of(folded)
+    for axis in range(LOW_RANK):
+        first = values.take([0], axis)
+        values = first if (values == first).all() else values
+    if values.shape == folded.shape:
+        raise Declined("the constant repeats along no axis")
+    return clone_op(op, build, [build.constant(values) if t is folded else t for t in inputs])
+
+
+@rule("add-constants-in-turn", "ADD", canonical=True)
+def add_constants_in_turn(op: Op, build: Builder) -> Tensor:
+    """Two constants whose broadcast sum would be much larger are added one after the other."""
+    source, total = sorted(operands(op, 2), key=lambda tensor: tensor.is_constant)
+    before = build.former_producer(total) if total.nbytes >= _MIN_SHRUNK_BYTES else None
+    if not before or before.type != "ADD" or before.activation or source.is_constant:
+        raise Declined("it adds no large sum of two constants")
+    terms = sorted(operands(before, 2), key=_largest)
+    if source.dtype != "FLOAT32" or dims(source) != dims(op.outputs[0]):
+        raise Declined("the other operand is no FLOAT32 tensor of the output's shape")
+    if sum(term.nbytes for term in terms) + _MIN_SHRUNK_BYTES > total.nbytes:
+        raise Declined("their sum takes little more room than they do")
+    if not _largest(terms[0]) <= _MAX_FIRST_TERM:
+        raise Declined("both are large, and might cancel")
+    first, second = (at_rank(build, term, source.rank) for term in terms)
+    return clone_op(op, build, [build.op("ADD", [source, first], dims(source)), second])
+
+
+def _largest(constant: Tensor) -> float:
+    return float(abs(values_of(constant)).max())
 
 
 @rule("fill-to-tile", "FILL")
