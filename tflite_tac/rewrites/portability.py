@@ -60,6 +60,8 @@ class Harm(NamedTuple):
     hazard: Hazard
     subgraph: int
     ops: tuple[int, ...]
+    is_inherited: bool = False
+    """Whether the ops that these replace had the same hazard there."""
 
 
 class Portability:
@@ -105,7 +107,7 @@ class Portability:
         return max(OLDEST_KERNELS, needed_release(self.first.forecast.model))
 
     def harms(self, candidate: Candidate) -> list[Harm]:
-        """What goes wrong elsewhere, though not in the candidate's forecast nor in the original."""
+        """What the changes bring about elsewhere, beyond what the candidate's forecast shows."""
         model = candidate.forecast.model
         if model.subgraphs is self.first.forecast.model.subgraphs:
             return []
@@ -140,14 +142,14 @@ class Portability:
         return [
             harm
             for harm in self.harms(candidate)
-            if harm.runtime and harm.runtime.is_promised
+            if harm.runtime and harm.runtime.is_promised and not harm.is_inherited
             if self._original_on(harm.runtime).loads is not False
         ]
 
     def warnings(self, candidate: Candidate) -> list[str]:
         """One for each kind of harm."""
         found: dict[str, str] = {}
-        for runtime, hazard, _, _ in self.harms(candidate):
+        for runtime, hazard, *_ in self.harms(candidate):
             if runtime is None:
                 text = f"the rewritten model needs a newer runtime: {hazard.message}"
             else:
@@ -178,14 +180,14 @@ class Portability:
             for each in _striking(original)
             for op in each.ops
         }
-        return [
-            Harm(runtime, each.hazard, each.subgraph, each.ops)
-            for each in found
-            if any(
-                (each.hazard.kind, candidate.sources[each.subgraph][op]) not in inherited
-                for op in each.ops
-            )
-        ]
+        changed = {(step.subgraph, step.op) for step in candidate.steps}
+        harms = []
+        for each in found:
+            sources = [candidate.sources[each.subgraph][op] for op in each.ops]
+            is_inherited = all((each.hazard.kind, source) in inherited for source in sources)
+            if not is_inherited or not changed.isdisjoint(sources):
+                harms.append(Harm(runtime, each.hazard, each.subgraph, each.ops, is_inherited))
+        return harms
 
     def _original_on(self, runtime: OtherRuntime) -> Forecast:
         if runtime not in self._earlier:

@@ -12,7 +12,7 @@ def gathered(g, indices, dtype="FLOAT32", size=9):
     return g.op("GATHER", [table, g.ints(indices)], shape, axis=axis)
 
 
-@fires("gather-to-slices")
+@fires("gather-to-slices", runtime_version="2.2")
 def test_a_few_runs_become_slices(g):
     return gathered(g, g.pick([0, 2, 4], [3, 1, 2, 5], [4, 4, 0, 8], [1, 2, 3, 0, 3, 6]))
 
@@ -27,7 +27,7 @@ def test_a_gather_that_separates_two_kernels_stays(g):
     return gathered(g, range(9))
 
 
-@fires("compute-gather-indices")
+@fires("compute-gather-indices", runtime_version="2.2")
 def test_indices_are_computed(g):
     return gathered(g, range(8, -1, -1), g.pick("FLOAT32", "INT8", "INT32"))
 
@@ -43,7 +43,7 @@ def test_runtime_indices_stay(g):
     return g.op("GATHER", [g.data([5, 4]), g.fed([1, 0])], [2, 4], axis=0)
 
 
-@fires("merge-block-batches")
+@fires("merge-block-batches", runtime_version="2.2")
 def test_a_batch_becomes_one_image(g):
     shapes = [3, 4, 6, 2], [3, 2, 3, 8]
     if g.chance(0.5):
@@ -77,9 +77,17 @@ def convolved(g, width):
     return g.op("CONV_2D", inputs, [1, 3, 5, 6], stride_h=1, stride_w=1)
 
 
-@fires("split-narrow-groups")
+@fires("split-narrow-groups", runtime_version="2.2")
 def test_each_group_is_convolved_alone(g):
     return convolved(g, g.pick(2, 3))
+
+
+@fires("split-narrow-groups", runtime_version="2.2", allow_lossy=True, tolerance=0.02)
+def test_each_group_keeps_the_scales_of_its_filters(g):
+    scales = Quantization(tuple(g.rng.uniform(0.005, 0.01, 6)), (0,) * 6)
+    weights = g.constant(g.rng.integers(-127, 128, (6, 2, 2, 3)), "INT8", scales)
+    inputs = [g.data([1, 3, 5, 6]), weights, g.weights([6])]
+    return g.op("CONV_2D", inputs, [1, 3, 5, 6], stride_h=1, stride_w=1)
 
 
 @declines("split-narrow-groups", "one group")

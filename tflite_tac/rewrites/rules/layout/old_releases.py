@@ -1,6 +1,7 @@
 """Forms for what LiteRT's older releases get wrong."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -98,19 +99,28 @@ def gather_then_dequantize(op: Op, build: Builder) -> Tensor:
 
 @rule("split-narrow-groups", "CONV_2D", mends="narrow-groups")
 def split_narrow_groups(op: Op, build: Builder) -> Tensor:
-    """A grouped float CONV_2D with constant weights becomes a CONV_2D for each group."""
+    """A grouped CONV_2D with constant weights becomes a CONV_2D for each group."""
     source, weights, bias = operands(op, 3)
-    if {source.dtype, weights.dtype} != {"FLOAT32"}:
-        raise Declined("it is not FLOAT32")
-    (channels,), width = fixed(dims(source)[3]), weights.shape[3]
+    (channels,), (filters, _, _, width) = fixed(dims(source)[3]), weights.shape
     if channels == width:
         raise Declined("it has one group")
-    stored = (
-        np.split(values_of(fp16_source(build, t)), channels // width) for t in (weights, bias)
-    )
-    results = []
-    for group, (kernel, offsets) in enumerate(zip(*stored, strict=True)):
+    if weights.is_quantized and not source.is_quantized:
+        build.lossy("the CPU would quantize each group's input by its own range")
+    each, results = filters * width // channels, []
+    for group in range(channels // width):
         part = sliced_along(build, source, 3, group * width, (group + 1) * width)
-        inputs = [part, build.constant(kernel), build.constant(offsets)]
-        results.append(clone_op(op, build, inputs, (*dims(op.outputs[0])[:3], len(kernel))))
+        rows = slice(group * each, (group + 1) * each)
+        inputs = [part, _rows(build, weights, rows), _rows(build, bias, rows)]
+        results.append(clone_op(op, build, inputs, (*dims(op.outputs[0])[:3], each)))
     return build.op("CONCATENATION", results, dims(op.outputs[0]), axis=3)
+
+
+def _rows(build: Builder, constant: Tensor, rows: slice) -> Tensor:
+    """Part of a constant's first axis, with its scales."""
+    values, scales = values_of(fp16_source(build, constant))[rows], constant.quantization
+    if scales and scales.per_channel:
+        if scales.axis:
+            raise Declined("its scales run along another axis than the filters")
+        zeros = scales.zero_point[rows] if scales.zero_point[1:] else scales.zero_point
+        scales = replace(scales, scale=scales.scale[rows], zero_point=zeros)
+    return build.constant(values, constant.dtype, scales)
