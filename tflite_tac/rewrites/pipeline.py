@@ -126,7 +126,10 @@ def safe_in_float16(*stages: Stage) -> Stage:
 def keep_portable(start: Candidate, run: Run) -> Candidate:
     """Mend what the changes would break on other runtimes, and warn of the rest."""
     best = run.portability.mended(start, run.rules) if run.options.rewrite else start
-    first, is_asked_for = run.portability.first, run.options.rule or start.interface_changes
+    first, is_asked_for = (
+        run.portability.first,
+        run.options.rule or run.options.input_shape or start.interface_changes,
+    )
     # The detours may cost all that the changes gained.
     if best is not start and not is_asked_for and start.beats(first) and not best.beats(first):
         return first

@@ -7,6 +7,7 @@ import numpy as np
 import tflite_tac
 from tests.fixtures.models import cpu_versions
 from tflite_tac.runtime import RuntimeFailure
+from tflite_tac.runtime.target import installed_target
 from tflite_tac.serde.new_model import model_bytes
 
 
@@ -23,6 +24,8 @@ class Outcome:
 
 
 def forecast(model, **options):
+    """By default for the release that is installed."""
+    options.setdefault("runtime_version", installed_target().runtime_version)
     """In float32 unless told, as `observe` runs it."""
     options = {"precision": "float32", **options}
     report = tflite_tac.inspect(model_bytes(model), **options).to_dict()

@@ -7,7 +7,6 @@ from tests.graphs import STRIDE_1, one, several
 from tests.hardware.litert.differential import forecast, observe
 from tflite_tac.hardware.litert.releases import OLDER, RELEASES, release_of
 from tflite_tac.hardware.rulebook import HazardRule
-from tflite_tac.runtime.target import installed_target
 from tflite_tac.serde.new_model import model_bytes
 
 
@@ -90,7 +89,7 @@ def test_the_hazard_is_reported_for_its_release_and_older_ones(kind, version):
 @pytest.mark.parametrize("kind", EXAMPLES)
 def test_the_installed_release_does_as_its_book_says(kind, runtime):
     for case in EXAMPLES[kind][1:]:
-        expected = forecast(case.model, runtime_version=installed_target().runtime_version)
+        expected = forecast(case.model)
         observed = observe(case, runtime, runtime)
         assert observed.same_placement(expected), observed
         assert bool(observed.wrong) == bool(expected.wrong)

@@ -7,7 +7,7 @@ from tflite_tac.hardware.litert.common.terms import VALIDATION_PREFIX
 from tflite_tac.hardware.rulebook import RuleBook
 
 GPU_DELEGATE = RuleBook(
-    skipped_prefix=VALIDATION_PREFIX, folds_fp16_weights=True, precision=FLOAT16, name="litert-gpu"
+    skipped_prefix=VALIDATION_PREFIX, folds_fp16_weights=True, precision=FLOAT16
 ).extended(
     *(family.rules for family in (tensors, elementwise, layout, layers, loading)),
     float16.rules,

@@ -103,6 +103,7 @@ ML_DRIFT = GPU_DELEGATE.extended(
     *(each.rules for each in (loading, merges, channels, buffers, signs)),
     kernels=kernel_table(_VERSIONS, _TYPES, _ONLY_TYPES),
     evidence=SEEN,
+    name="litert-gpu",
     runs_composites=True,
     cpu_is_optional=True,
     max_buffer_bytes=buffers.DEFAULT_MAX_BUFFER_BYTES,
