@@ -68,9 +68,9 @@ def normalized(axis, reduced):
     return several(build)
 
 
-def padded_pool(before):
+def padded_pool(before, rows=ONCE):
     def build(g):
-        padded = g("PAD", [g(before, ["f 1x3x3x4"]), [NONE, ONCE, ONCE, NONE]], "1x5x5x4")
+        padded = g("PAD", [g(before, ["f 1x3x3x4"]), [NONE, rows, ONCE, NONE]], "1x5x5x4")
         return [g("MAX_POOL_2D", [padded], "1x4x4x4", **POOL)]
 
     return several(build)
@@ -384,6 +384,7 @@ EXAMPLES = {
     "merged-output, in mish": (mish(1), mish(2)),
     "merged-output, in a normalization": (normalized(2, "1x3x1"), normalized(1, "1x1x8")),
     "merged-padding": (padded_pool("SIN"), padded_pool("RELU")),
+    "merged-padding, of a whole window": (padded_pool("RELU", [0, 2]), padded_pool("RELU")),
     "merged-padding, by joining zeros": (joined_zeros(0), joined_zeros(1)),
     "negative-permutation": (
         one("TRANSPOSE", ["f 2x3", [-1, 0]], "3x2"),

@@ -1,11 +1,12 @@
-"""What stops LiteRT from loading a model, whatever the GPU does."""
+"""What goes wrong in LiteRT whatever the GPU does: mostly, what stops a model from loading."""
 
 from collections.abc import Callable, Iterable, Iterator
 
+from tflite_tac.analysis.overwrites import overwritten
 from tflite_tac.graph import Subgraph, Tensor
 from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.graph.tensor import BITS
-from tflite_tac.hardware.device import LOAD_FAILURE
+from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.float16.book import mask_rules
 from tflite_tac.hardware.litert.cpu_kernels import CPU_KERNELS, CUSTOM_STUBS, RELEASE
 from tflite_tac.hardware.node import DelegatedGraph
@@ -147,6 +148,31 @@ def _bad_constant(tensor: Tensor) -> str | None:
     if len(tensor.data) < tensor.nbytes:
         return f"has {len(tensor.data):,} bytes, too few for its shape"
     return None
+
+
+@rules.hazard(
+    "ADD SUB MUL DIV DYNAMIC_UPDATE_SLICE",
+    "overwritten-tensor",
+    WRONG_OUTPUT,
+    "give the op a copy of its input",
+    scope=SUBGRAPH,
+)
+def overwritten_tensors(graph: DelegatedGraph) -> Iterator[Found]:
+    """On the CPU, integer arithmetic works in place on the RESHAPE of an earlier result that a
+    later op still reads. XNNPACK spares floats this."""
+    subgraph = graph.subgraph
+
+    def is_planned(position: int) -> bool:
+        dtype = subgraph.ops[position].outputs[0].dtype
+        return position in graph.taken and dtype in ("INT32", "INT64")
+
+    for op, views in overwritten(subgraph.ops, subgraph, is_planned).items():
+        position = subgraph.producers[op.outputs[0]]
+        for lost in views.values():
+            if any(at > position and at in graph.taken for at in subgraph.readers[lost]):
+                message = f"LiteRT lets {op.type} overwrite {lost.name!r}, which is read later"
+                yield Found(message, [position])
+                break
 
 
 LITERT_CPU = RuleBook(f"reproduced with LiteRT {RELEASE}", CPU_KERNELS, accepts_all=True).extended(

@@ -1,6 +1,12 @@
 """Ops that the GPU would merge wrongly, and the channels that it adds."""
 
+import pytest
+
+import tflite_tac
+from tests.graphs import several
+from tests.hardware.litert.whole_graphs import reference
 from tests.rewrites.cases import MATRIX, declines_ops, fires
+from tflite_tac.serde.new_model import model_bytes
 
 
 @fires("copy-result")
@@ -22,7 +28,30 @@ def test_a_broadcast_division_before_a_sum(g):
     return g.op("SUM", [quotient, g.ints([3])], shape[:3])
 
 
+@fires("copy-operands")
+def test_a_product_of_a_view(g):
+    return g.op("MUL", [g.reshape(g.op("NEG", [g.data([1, 2, 4])]), [2, 4]), g.data([2, 4])])
+
+
+@pytest.mark.parametrize(("kind", "is_harmed"), [("i", True), ("f", False)])
+def test_the_planner_overwrites_integers_until_they_are_copied(runtime, kind, is_harmed):
+    def build(g):
+        total = g("ADD", [g("NEG", [f"{kind} 1x1x1x2x4"]), f"{kind} 1x1x1x2x4"])
+        scaled = g("MUL", [g("RESHAPE", [total, [1, 1, 2, 1, 4]], "1x1x2x1x4"), f"c{kind} 4"])
+        return [g("NEG", [scaled]), g("NEG", [total])]
+
+    case = several(build)
+    before, expected = model_bytes(case.model), reference(case, runtime)
+    after = tflite_tac.annotate(before, rewrite=True, devices="CPU").to_bytes()
+    for data, is_wrong in ((before, is_harmed), (after, False)):
+        kinds = [each.kind for each in tflite_tac.inspect(data, devices="CPU").hazards]
+        assert kinds == ["overwritten-tensor"] * is_wrong
+        found = runtime.load_cpu(data).run(case.inputs)
+        assert bool(expected.wrong_outputs(found, "float32")) == is_wrong
+
+
 test_the_rule_declines = declines_ops(
+    ("copy-operands", "no input", "ADD", [MATRIX, MATRIX], MATRIX, {}),
     ("copy-result", "constant operand", "ADD", [MATRIX, [1.0, 2.0]], MATRIX, {}),
     ("clear-added-channels", "not FLOAT32", "SUB", [("INT32", 2), [1, 2]], [2], {"dtype": "INT32"}),
 )

@@ -177,7 +177,7 @@ def _merge_padding_with_sums(program: Simplified) -> None:
         if not reader or reader.kind != "ADD" or len(reader.inputs) != 2 or len(pad.inputs) != 1:
             continue
         before, after = bhwc(pad.inputs[0].shape), bhwc(pad.output.shape)
-        if before[:3] != after[:3] or before[3] % 4 or not _appends(pad):
+        if before[:3] != after[:3] or before[3] % 4 or _leading(pad, 3):
             continue
         if pad.inputs[0] in reader.inputs:
             message = f"the GPU drops this {pad.op.type}, and then can't read its input twice"
@@ -186,11 +186,14 @@ def _merge_padding_with_sums(program: Simplified) -> None:
             _merge_padding(program, pad, reader)
 
 
-def _appends(pad: Step) -> bool:
+def _leading(pad: Step, axis: int) -> int:
+    """How much it puts before the values, along an axis of BHWC."""
     first, second = pad.op.present_inputs[:2]
     if pad.op.type in ("PAD", "PADV2"):
-        return (second.ints() or ())[-2:-1] == (0,)
-    return bhwc(first.shape) == bhwc(pad.inputs[0].shape) and not first.is_constant
+        amounts = (second.ints() or ())[::2]
+        return (0, 0, 0, 0, *amounts)[axis - 4]
+    added = bhwc(pad.output.shape)[axis] - bhwc(pad.inputs[0].shape)[axis]
+    return added if first.is_constant else 0
 
 
 def _merge_padding(program: Simplified, pad: Step, reader: Step) -> None:
@@ -209,11 +212,25 @@ def _how_it_pads(program: Simplified, pad: Step, reader: Step) -> str | None:
     if reader.kind == "AVERAGE_POOL_2D":
         return "leaves padding out of the average"
     if reader.kind == "MAX_POOL_2D":
+        if _has_empty_window(pad, reader):
+            return "finds no value in a window that holds only padding"
         never_wins = program.node(pad).range_of(pad.inputs[0]).low >= filler
         return None if never_wins or filler <= _NEVER_THE_MAXIMUM else "never picks padding"
     if reader.kind == "ADD" and len({bhwc(tensor.shape) for tensor in reader.inputs}) > 1:
         return "then can't broadcast"
     return "pads with 0" if filler else None
+
+
+def _has_empty_window(pad: Step, pool: Step) -> bool:
+    shapes = [bhwc(tensor.shape) for tensor in (pad.inputs[0], pad.output, pool.output)]
+    for axis, name in ((1, "height"), (2, "width")):
+        size, padded, count = (shape[axis] for shape in shapes)
+        window = pool.op.options.get(f"filter_{name}", 1)
+        last = (count - 1) * pool.op.options.get(f"stride_{name[0]}", 1)
+        start = _leading(pad, axis) + max(last + window - padded, 0) // 2
+        if window <= start or last >= start + size:
+            return True
+    return False
 
 
 def _is_scaling(program: Simplified, step: Step) -> bool:

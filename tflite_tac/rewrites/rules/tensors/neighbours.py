@@ -1,6 +1,7 @@
 """Keep apart ops that the GPU would merge wrongly, and clear the channels that it adds."""
 
 from tflite_tac.analysis.dims import dims, fixed
+from tflite_tac.analysis.overwrites import VIEWS
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.graph.ops import ARITHMETIC, group
 from tflite_tac.rewrites.builder import Builder, Declined
@@ -39,3 +40,14 @@ def clear_added_channels(op: Op, build: Builder) -> Tensor:
     rows = build.reshape(clone_op(op, build, op.inputs), shape)
     cleared = build.op("GATHER", [rows, indices], shape, axis=len(shape) - 1)
     return build.reshape(cleared, dims(output))
+
+
+@rule("copy-operands", "ADD SUB MUL DIV DYNAMIC_UPDATE_SLICE", mends="overwritten-tensor")
+def copy_operands(op: Op, build: Builder) -> Tensor:
+    """An op that would overwrite a tensor that is still needed works on a copy."""
+    writers = {tensor: build.producer(tensor) for tensor in op.present_inputs}
+    views = [tensor for tensor, writer in writers.items() if writer and writer.type in VIEWS]
+    if not views:
+        raise Declined("no input is a RESHAPE of another tensor")
+    copies = {tensor: copied(build, tensor) for tensor in views}
+    return clone_op(op, build, [copies.get(tensor, tensor) for tensor in op.present_inputs])
