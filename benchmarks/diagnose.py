@@ -1,22 +1,24 @@
 """Measure what docs/diagnose.md publishes. It needs LiteRT and a GPU driver.
 
-python -m benchmarks.diagnose find [SEED [KIND...]]   # each hazard's example, buried
-python -m benchmarks.diagnose mend [SEED [KIND...]]   # the same, through annotate --verify --gpu
-python -m benchmarks.diagnose models MODEL...         # with NAME.npz as inputs, where there is one
+python -m benchmarks.diagnose examples [SEED [KIND...]]   # find and mend each hazard's example
+python -m benchmarks.diagnose models MODEL...             # on NAME.npz, where there is one
 
-`find` and `mend` run with the list of known hazards switched off.
+Each example is buried in a larger graph, and the list of known hazards is switched off.
 """
 
 import sys
 import time
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import tflite_tac
 from tests.diagnosis.buried import DEPTHS, buried, hazards_off
 from tests.hardware.litert.differential import observe
 from tests.hardware.litert.hazard_examples import EXAMPLES
 from tflite_tac.diagnosis.diagnose import diagnose_in
+from tflite_tac.planning import checking
 from tflite_tac.runtime import Runtime
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
@@ -44,45 +46,39 @@ def passes(runtime, case):
     return verify_in(runtime, data, gpu=True, precision="float32", inputs=case.inputs).passed
 
 
-def find(runtime, seed=0, *kinds):
-    counts, depths, runs = Counter(), Counter(), []
+def examples(runtime, seed=0, *kinds):
+    counts = Counter()
     for kind, depth, case, culprits in buried_examples(runtime, seed, kinds):
         with hazards_off():
-            found = diagnose_in(runtime, model_bytes(case.model), inputs=case.inputs)
-        hits = [f for f in found.faults if culprits & {op.index for op in f.ops} and f.example]
-        size = min((len(f.example.model.subgraphs[0].ops) for f in hits), default=0)
-        verdict = "MISSED" if not hits else "found" if size <= 4 else "found, but LARGER than 4"
-        others = [f"{f.cause}: {f.summary}" for f in found.findings if f not in hits]
+            outcomes = [find(runtime, case, culprits), mend(runtime, case)]
         ops = len(case.model.subgraphs[0].ops)
-        print(f"{kind} ({depth}, {ops} ops): {verdict}, {size}", *others, *found.problems, sep="; ")
-        counts.update([verdict, *["with a further fault"] * (len(found.faults) > len(hits))])
-        depths[depth] += 1
-        runs.append(found.gpu_runs)
-    print(dict(counts), dict(depths), f"median GPU runs: {sorted(runs)[len(runs) // 2]}")
-
-
-def mend(runtime, seed=0, *kinds):
-    """`greedy`, because the cheapest plan for so small a model would never use the GPU."""
-    counts = Counter()
-    flags = dict.fromkeys(["rewrite", "verify", "gpu", "enforce_plan"], True)
-    for kind, depth, case, _ in buried_examples(runtime, seed, kinds):
-        data = model_bytes(case.model)
-        try:
-            with hazards_off():
-                result = tflite_tac.annotate(data, strategy="greedy", **flags)
-        except tflite_tac.TacError as error:
-            verdict, detail = "REFUSED", str(error)
-        else:
-            rules = sorted({each.rule or "the CPU" for each in result.repairs})
-            share = result.report.forecast.by_device
-            detail = (
-                f"{', '.join(rules)}; {share['GPU'].ops} ops on the GPU, {share['CPU'].ops} not"
-            )
-            verdict = "by the CPU" if "the CPU" in rules else "by rules" if rules else "unrepaired"
-            verdict = f"right, {verdict}" if is_right(runtime, case, result) else "WRONG"
-        print(f"{kind} ({depth}): {verdict}: {detail[:300]}")
-        counts[verdict] += 1
+        print(f"{kind} ({depth}, {ops} ops)", *(": ".join(each) for each in outcomes), sep=" | ")
+        counts.update(["examples", depth, *(verdict for verdict, _ in outcomes)])
     print(dict(counts))
+
+
+def find(runtime, case, culprits):
+    found = diagnose_in(runtime, model_bytes(case.model), inputs=case.inputs)
+    hits = [f for f in found.faults if culprits & {op.index for op in f.ops} and f.example]
+    size = min((len(f.example.model.subgraphs[0].ops) for f in hits), default=0)
+    verdict = "MISSED" if not hits else "found" if size <= 4 else "found, but LARGER than 4"
+    others = [f"ALSO {f.cause}: {f.summary}" for f in found.findings if f not in hits]
+    return verdict, "; ".join([f"{size} ops in {found.gpu_runs} runs", *others, *found.problems])
+
+
+def mend(runtime, case):
+    """`greedy`, because the cheapest plan for so small a model would never use the GPU."""
+    flags = dict.fromkeys(["rewrite", "verify", "gpu", "enforce_plan"], True)
+    try:
+        # Starting LiteRT anew would take longer than mending.
+        with mock.patch.object(checking, "Runtime", lambda: nullcontext(runtime)):
+            result = tflite_tac.annotate(model_bytes(case.model), strategy="greedy", **flags)
+    except tflite_tac.TacError as error:
+        return "REFUSED", str(error)[:300]
+    rules = sorted({each.rule or "the CPU" for each in result.repairs})
+    means = "by the CPU" if "the CPU" in rules else "by rules" if rules else "after --rewrite"
+    verdict = f"right {means}" if is_right(runtime, case, result) else "WRONG"
+    return verdict, ", ".join([*rules, f"{result.verification.gpu.cpu_ops} ops on the CPU"])
 
 
 def is_right(runtime, case, result):
@@ -108,4 +104,4 @@ def models(runtime, *paths):
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
     with Runtime() as shared:
-        {"find": find, "mend": mend, "models": models}[sys.argv[1]](shared, *sys.argv[2:])
+        {"examples": examples, "models": models}[sys.argv[1]](shared, *sys.argv[2:])

@@ -170,7 +170,11 @@ class Diagnosis:
         noise = [finding for finding in self.findings if not finding.is_fault]
         titled = [(f"Fault {n}", each) for n, each in enumerate(self.faults, 1)]
         for title, each in [*titled, *(("No fault", each) for each in noise)]:
-            lines += ["", f"{title}: {_CAUSES[each.cause]}. It gives {each.summary}."]
+            effect = f"It gives {each.summary}"
+            if not each.is_fault:
+                effect = f"It shows in {' and '.join(each.precisions)}"
+                effect += f" at {each.place}" * bool(each.ops)
+            lines += ["", f"{title}: {_CAUSES[each.cause]}. {effect}."]
             lines += [f"  {line}" for line in each.lines()]
         lines += ["", *(f"Note: {note}" for note in self.notes)]
         lines += [f"FAILED: {problem}" for problem in self.problems]

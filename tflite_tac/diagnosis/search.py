@@ -110,6 +110,7 @@ class Search:
                     dismissed.update(suspect.ops, suspect.followers)
                     self._dismissed = True
                 waiting += [whole, *self._next_stretch(start, suspect.ops[-1])]
+                waiting += reversed(self._look_alikes(start, suspect))
         self._drop_bystanders(self.found[first:], start, precision)
 
     def _find_among_all(self, symptom: Symptom, precision: str) -> None:
@@ -124,6 +125,18 @@ class Search:
                 suspect = replace(suspect, remarks=(*suspect.remarks, _ON_THE_CPU))
             if self._is_confirmed(suspect, self.maker.ops, precision):
                 self._record(suspect, precision)
+
+    def _look_alikes(self, ops: Ops, suspect: Suspect) -> list[Ops]:
+        """Once two ops of a kind are wrong by themselves, the others are tried one by one."""
+
+        def kind(at: int) -> list[str]:
+            return [self.maker.op(each).key for each in (at, *self.maker.writers(at))]
+
+        own = kind(suspect.ops[0])
+        alone = [e.ops[0] for e in self.found if e.bench is self.bench and len(e.ops) == 1]
+        if suspect not in self.found or [kind(at) for at in alone].count(own) != 2:
+            return []
+        return [[at] for at in ops if at > suspect.ops[0] and kind(at) == own]
 
     def _next_stretch(self, ops: Ops, last: int) -> list[Ops]:
         """Layers repeat, and so do their faults. The next few ops are quicker to try than all."""
