@@ -233,3 +233,15 @@ def test_a_wait_that_times_out_is_no_fault_of_the_model_and_no_pass(diagnose, mo
     monkeypatch.setattr(Runtime, "load_gpu", load_gpu)
     result = diagnose(one("SIN", ["f 4"]), precision="float32")
     assert (result.findings, "too slow" in result.problems[0]) == ((), True)
+
+
+@on_gpu
+def test_a_fault_that_repeats_is_found_each_time_and_its_harmless_like_is_not(diagnose):
+    def build(g):
+        x = g.operand("f 3x5")
+        for reverse in (True, True, False, True):
+            x = g("CUMSUM", [g("SIN", [x]), 1], reverse=reverse)
+        return [x]
+
+    faults = diagnose(several(build), precision="float32").faults
+    assert [[op.index for op in fault.ops] for fault in faults] == [[1], [3], [7]]
