@@ -72,6 +72,18 @@ test_a_lookup_takes_quantized_rows = fires_each(
 )
 
 
+@fires("move-quantized-weights")
+def test_transposed_weights(g):
+    matrix = g.op("TRANSPOSE", [weights(g, [96, 48], 1), g.ints([1, 0])], [48, 96])
+    return dense(g, g.data([3, 96]), matrix)
+
+
+@fires("move-quantized-weights")
+def test_sliced_weights(g):
+    inputs = [weights(g, [64, 96], zero=2), g.ints([8, 0]), g.ints([48, 96])]
+    return dense(g, g.data([3, 96]), g.op("SLICE", inputs, [48, 96]))
+
+
 @fires("fuse-dequantized-weights", allow_lossy=True)
 def test_a_layer_becomes_hybrid(g):
     return dense(g, g.data([3, 8]), weights(g, [6, 8]))
@@ -81,6 +93,7 @@ test_the_rule_declines = declines_ops(
     ("read-weights-at-rank-4", "no DEQUANTIZE", "BATCH_MATMUL", [MATRIX, (2, 2)], MATRIX, {}),
     ("fuse-dequantized-weights", "no DEQUANTIZE", "FULLY_CONNECTED", [MATRIX, (2, 2)], MATRIX, {}),
     ("look-up-before-dequantize", "no DEQUANTIZE", "GATHER", [MATRIX, ("INT32", 4)], MATRIX, {}),
+    ("move-quantized-weights", "no DEQUANTIZE", "TRANSPOSE", [MATRIX, [0, 1]], MATRIX, {}),
     allow_lossy=True,
 )  # fmt: skip
 

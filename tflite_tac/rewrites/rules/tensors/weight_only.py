@@ -10,9 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from tflite_tac.analysis.dims import dims, merged, normal_axis
+from tflite_tac.analysis.op_facts import index_of
 from tflite_tac.graph import Op, Quantization, Tensor
 from tflite_tac.graph.facts import dequantizes_constant
-from tflite_tac.rewrites.builder import Builder, Declined, check_size, operands
+from tflite_tac.rewrites.builder import Builder, Declined, check_size, ints_of, operands, values_of
 from tflite_tac.rewrites.emit.basics import cast, clone_op, float_input
 from tflite_tac.rewrites.emit.layers import as_kernel, pointwise_conv, zero_bias
 from tflite_tac.rewrites.emit.weights import at_rank, quantized_at_rank, quantized_at_rank_4
@@ -80,6 +81,25 @@ def look_up_before_dequantize(op: Op, build: Builder) -> Tensor:
             offsets = build.op("GATHER", inputs, (*dims(indices), 1), axis=0)
         found = build.op("SUB", [found, offsets], shape)
     return build.reshape(found, dims(op.outputs[0]))
+
+
+@rule("move-quantized-weights", "SLICE STRIDED_SLICE TRANSPOSE", canonical=True)
+def move_quantized_weights(op: Op, build: Builder) -> Tensor:
+    """A slice or a transpose of dequantized weights is made of the stored values, once."""
+    source, *bounds = op.present_inputs
+    stored, scales = _stored(build, source)
+    values, axis, channels = values_of(stored), scales.axis, slice(None)
+    if op.type == "TRANSPOSE":
+        order = [normal_axis(each, source.rank) for each in ints_of(bounds[0])]
+        values, axis = values.transpose(order), order.index(axis) if scales.per_channel else 0
+    else:
+        index = index_of(op, source.shape, [ints_of(each) for each in bounds])
+        cuts = [each for each in index if isinstance(each, slice)]
+        if len(cuts) != len(index):
+            raise Declined("it adds or drops an axis")
+        values, channels = values[tuple(cuts)], cuts[axis] if scales.per_channel else channels
+    moved = Quantization(scales.scale[channels], scales.zero_point[channels], axis)
+    return _dequantized(build, build.constant(values, stored.dtype, moved))
 
 
 def _matmul(op: Op, build: Builder, stored: Tensor) -> Tensor:
