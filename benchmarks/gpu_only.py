@@ -47,11 +47,11 @@ def flags(report: tflite_tac.Report, shapes: list[str], is_forced: bool) -> str:
 
 def what_stays(report: tflite_tac.Report) -> str:
     ops = [op for subgraph in report.subgraphs for op in subgraph.ops if op.refusals]
-    reasons = {op.label: next(iter(op.refusals.values()))[0] for op in reversed(ops)}
-    # Ops with no kernel come first, because they are the cause of the rest.
-    lacking = [label for label, reason in reasons.items() if "no kernel" in reason]
-    found = [f"no kernel for {', '.join(sorted(lacking))}"] if lacking else []
-    found = found or [f"{label} ({reason})" for label, reason in sorted(reasons.items())]
+    reasons = [(op.label, next(iter(op.refusals.values()))[0]) for op in ops]
+    # The first refusal is often the cause of later ones.
+    found = [f"{label} ({why})" for label, why in reasons[:1] if "no kernel" not in why]
+    if lacking := sorted({label for label, why in reasons if "no kernel" in why}):
+        found.append(f"no kernel for {', '.join(lacking)}")
     return "; ".join(found or [each.message for each in report.hazards[:1]])
 
 

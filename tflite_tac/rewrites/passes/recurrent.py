@@ -45,8 +45,10 @@ def with_plain_recurrent_ops(model: Model, adapt_state: bool, allow_lossy: bool)
                         model, index, op, build, labels if may_adapt else None, plain, ends
                     )
                     steps.append(Step(index, position, NAME, build.is_lossy))
-                except (Declined, Unknown, ValueError, ArithmeticError) as reason:
+                except (Declined, Unknown) as reason:
                     warnings.append(declined(NAME, op, reason))
+                except (ArithmeticError, LookupError, ValueError):
+                    warnings.append(declined(NAME, op, Declined("its operands do not fit")))
             ops += [((index, position), each) for each in found]
         if plain or ends:
             new[index] = [(site, with_tensors(op, plain)) for site, op in ops]

@@ -152,8 +152,10 @@ def _uses(subgraph: Subgraph) -> list[tuple[object, Op]]:
         if op.type == "VAR_HANDLE" and op.outputs
     }
     for op in subgraph.ops:
-        is_use = op.type in _USES and len(op.tensors) == 2
-        if is_use != (op.input(0) in handles) or not handles.keys().isdisjoint(op.inputs[1:]):
+        is_use, takes_handle = op.type in _USES, op.input(0) in handles
+        is_whole = len(op.tensors) == 2 and len(op.outputs) == (op.type == "READ_VARIABLE")
+        is_odd = is_use and not (is_whole and all(op.inputs))
+        if is_odd or is_use != takes_handle or not handles.keys().isdisjoint(op.inputs[1:]):
             raise Declined(f"{op.label} takes a variable in a way that is not followed")
     if not handles.keys().isdisjoint(subgraph.outputs):
         raise Declined("a handle is an output")

@@ -1,0 +1,59 @@
+"""The passes leave a broken graph alone, or refuse it with one of the package's errors."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tflite_tac
+from tests.graphs.recurrent import fused, keras_rnn, streaming, svdf
+from tests.rewrites.passes.test_adapt_io import tokens, video
+from tests.rewrites.passes.test_inline import branching, composites
+from tflite_tac.graph.edit import replace_tensors
+from tflite_tac.serde.new_model import model_bytes
+
+MODELS = {
+    "loop": lambda: keras_rnn(0, steps=2),
+    "branch": lambda: branching(True),
+    "composite": lambda: composites(0),
+    "lstm": lambda: fused(0, "UNIDIRECTIONAL_SEQUENCE_LSTM", "norm", "projection", steps=2),
+    "two-way": lambda: fused(0, "BIDIRECTIONAL_SEQUENCE_RNN", "extra", steps=2),
+    "svdf": lambda: svdf(0),
+    "variables": lambda: streaming(0, resets=True),
+    "int64": lambda: tokens(0)[0],
+    "rank": lambda: video(0),
+}
+
+
+def broken(model, rng):
+    def pick(items):
+        return items[rng.integers(len(items))]
+
+    index = pick([at for at, subgraph in enumerate(model.subgraphs) if subgraph.ops])
+    subgraph = model.subgraphs[index]
+    if rng.random() < 0.5:
+        tensor = pick(subgraph.tensors)
+        changes = [{"dtype": pick(["INT8", "STRING", "INT64"])}, {"is_variable": True}]
+        shapes = [(), (0,), (1, *tensor.shape), tensor.shape[::-1], (1, 0, 1, 1, 1)]
+        changes += [{"shape": shape, "shape_signature": ()} for shape in shapes]
+        return replace_tensors(model, {tensor: replace(tensor, **pick(changes))})
+    op = pick(subgraph.ops)
+    inputs, at = list(op.inputs), rng.integers(len(op.inputs) + 1)
+    inputs[at : at + 1] = pick([[], [None], [pick(subgraph.tensors)]])
+    new = replace(op, **pick([{"inputs": tuple(inputs)}] * 3 + [{"outputs": op.outputs[:-1]}]))
+    changed = replace(subgraph, ops=tuple(new if each is op else each for each in subgraph.ops))
+    subgraphs = (changed if each is subgraph else each for each in model.subgraphs)
+    return replace(model, subgraphs=tuple(subgraphs))
+
+
+def rewrite_broken(name, seed):
+    data = model_bytes(broken(MODELS[name](), np.random.default_rng(seed)))
+    with suppress(tflite_tac.TacError):
+        tflite_tac.annotate(data, rewrite=True, static_shapes=True, adapt_io="all")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_other_error_escapes(name):
+    for seed in range(15):
+        rewrite_broken(name, seed)
