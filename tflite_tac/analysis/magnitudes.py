@@ -4,7 +4,7 @@ import math
 import mmap
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -110,10 +110,16 @@ class Estimate:
     largest: float = 1.0
     """Both are root mean squares: over all channels, and of the widest one."""
     layers: int = 0
+    alignment: float = 0.0
+    """How many times larger it gets if a normalized vector lines up with the weights.
+
+    Trained transformers come within a tenth of that for a few tokens. It is 0 where no
+    normalization bounds the vector.
+    """
 
 
-def estimates(subgraph: Subgraph, unit_sized: Callable[[Op], bool]) -> dict[Tensor, Estimate]:
-    """How large activations get, if inputs and the outputs of `unit_sized` ops are about 1.
+def estimates(subgraph: Subgraph, normalizes: Callable[[Op], bool]) -> dict[Tensor, Estimate]:
+    """How large activations get, if inputs and what these ops normalize are about 1.
 
     It takes channels to be independent. That error grows with each layer, so it stops after two.
     """
@@ -122,7 +128,10 @@ def estimates(subgraph: Subgraph, unit_sized: Callable[[Op], bool]) -> dict[Tens
         if not op.has_operands:
             continue
         saturates = op.type in _SATURATING or op.activation > Activation.RELU
-        found = Estimate() if saturates or unit_sized(op) else _estimate(subgraph, op, known)
+        if saturates or normalizes(op):
+            found: Estimate | None = Estimate(alignment=float(not saturates))
+        else:
+            found = _estimate(subgraph, op, known)
         if found:
             known.update(dict.fromkeys(op.outputs, found))
     return known
@@ -137,7 +146,13 @@ def _estimate(subgraph: Subgraph, op: Op, known: Mapping[Tensor, Estimate]) -> E
     if op.type in ("FULLY_CONNECTED", "CONV_2D") and first and first.layers < _MAX_LAYERS:
         weights = weights_of(subgraph.producer, op.present_inputs[1])
         norms = _row_norms(weights) if weights and weights.data is not None else None
-        return None if norms is None else _times(first, norms, first.typical, layers=1)
+        if weights is None or norms is None:
+            return None
+        depth = weights.shape[-1] if op.type == "FULLY_CONNECTED" else 0
+        alignment = first.alignment * math.sqrt(depth)
+        return replace(
+            _times(first, norms, first.typical), layers=first.layers + 1, alignment=alignment
+        )
     if op.type == "DIV" and first and (scaled := scaling(subgraph.producer, op)):
         return _times(first, np.array(scaled[1]), first.largest)
     if op.type not in ("ADD", "SUB", "MUL"):
@@ -148,14 +163,15 @@ def _estimate(subgraph: Subgraph, op: Op, known: Mapping[Tensor, Estimate]) -> E
     if len(parts) == 2:
         (a, b), layers = parts, max(each.layers for each in parts)
         if op.type == "MUL":
-            return Estimate(a.typical * b.typical, a.largest * b.typical, layers)
-        return Estimate(max(a.typical, b.typical), max(a.largest, b.largest), layers)
+            alignment = a.alignment * b.alignment or a.alignment + b.alignment
+            return Estimate(a.typical * b.typical, a.largest * b.typical, layers, alignment)
+        return replace(max(parts, key=lambda each: each.largest), layers=layers)
     if len(parts) != 1 or factors is None or factors.size > _CHUNK_VALUES:
         return None
     return _times(parts[0], factors, parts[0].largest) if op.type == "MUL" else parts[0]
 
 
-def _times(before: Estimate, factors: NDArray[Any], widest: float, layers: int = 0) -> Estimate:
+def _times(before: Estimate, factors: NDArray[Any], widest: float) -> Estimate:
     sizes = np.abs(factors.astype(np.float64))
     typical = before.typical * math.sqrt(np.mean(sizes**2))
-    return Estimate(typical, widest * float(sizes.max()), before.layers + layers)
+    return replace(before, typical=typical, largest=widest * float(sizes.max()))

@@ -315,3 +315,15 @@ def residual_stream(g, x):
     for norm in (rms_norm, layer_norm_of_pytorch, fused_layer_norm):
         x = g.ADD(x, g.dense(g.GELU(g.dense(norm(g, x), 4)), 3e4))
     return rms_norm(g, x)
+
+
+@example("float16-range", shape=(1, 6, 256), table=WIDE)
+def massive_activation(g, x):
+    """As in Flan-T5: ordinary weights, which one direction of the input lines up with."""
+    weights = g.constant(np.full((256, 256), 0.1))
+    normalized = g.ABS(rms_norm(g, x))
+    gate, up = (
+        g.op("FULLY_CONNECTED", [normalized, weights, None], keep_num_dims=True) for _ in "ab"
+    )
+    inputs = [g.MUL(gate, up), g.constant(np.full((256, 256), 2)), None]
+    return g.dense(g.op("FULLY_CONNECTED", inputs, keep_num_dims=True), 1e-2)

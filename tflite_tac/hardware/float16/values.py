@@ -29,8 +29,10 @@ _INDEX_ARITHMETIC = group(ARITHMETIC, MOVERS, "FLOOR CEIL ROUND RELU ABS NEG")
 _NEVER = -1e9
 # A step between float16 values is 0.06 here, and doubles with each power of two.
 _WIDEST_ANGLE = 128
-# How far real activations exceed an estimate that takes channels to be independent.
-_ESTIMATE_MARGIN = 8
+# From a channel's root mean square to its peak.
+_SPREAD = 8
+# Flan-T5 and SmolLM2 reach up to 0.06 of the worst case.
+_ALIGNED_SHARE = 0.25
 
 
 class Factor(NamedTuple):
@@ -193,13 +195,14 @@ def _suspected(survey: Survey, ops: list[Op]) -> Iterator[Finding]:
     scaled = {op for root in roots for op, _ in readers_past(consumers, root)}
     has_layers = any(op.type in LAYERS for op in ops)
     sizes = estimates(survey.subgraph, scaled.__contains__) if has_layers else {}
-    wide = {t for t, size in sizes.items() if _ESTIMATE_MARGIN * size.largest > LARGEST}
+    peaks = {t: e.largest * max(_SPREAD, _ALIGNED_SHARE * e.alignment) for t, e in sizes.items()}
+    wide = {tensor for tensor, size in peaks.items() if size > LARGEST}
     for op in ops:
         output = op.outputs[0]
         is_first = output in wide and output.dtype == "FLOAT32" and wide.isdisjoint(op.inputs)
         if is_first and not survey.is_absorbed(output, 0):
-            size = _ESTIMATE_MARGIN * sizes[output].largest
-            yield Finding(False, f"by the weights, {named(op)} may reach {size:.1g}", [op])
+            message = f"by an estimate from the weights, {named(op)} may reach {peaks[output]:.1g}"
+            yield Finding(False, message, [op])
         is_rescaled = output.is_quantized and op.type not in MOVERS and output.dtype != "INT32"
         if is_rescaled and LARGEST < (size := peak(survey.proven.of(output))) < math.inf:
             yield Finding(False, f"{named(op)} is quantized for values up to {size:.3g}", [op])
