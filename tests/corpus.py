@@ -1,4 +1,4 @@
-"""Find the public models that TFLITE_TAC_CORPUS points at: a folder with models/ and cases/."""
+"""Find the models in TFLITE_TAC_CORPUS, a folder with models/, cases/ and faults/."""
 
 import os
 from pathlib import Path

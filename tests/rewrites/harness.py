@@ -110,7 +110,7 @@ def float16_error(runtime, original, other, inputs):
 
 
 def _error(expected, found, model):
-    tensors = entry_points(model)["serving_default"].outputs
+    tensors = next(iter(entry_points(model).values())).outputs
     return max(difference([expected[n]], [found[n]], t, True).error for n, t in tensors.items())
 
 

@@ -13,7 +13,8 @@ from tflite_tac.verification.verify import verify_in
 def order(report):
     forecast = report.forecast
     wrong = sum(each.strikes and each.effect == "wrong-output" for each in report.hazards)
-    return [True, None, False].index(forecast.loads), wrong, forecast.cpu_ops > 0, forecast.cost
+    loads = [True, None, False].index(forecast.loads)
+    return loads, wrong, forecast.cpu_ops > 0, len(report.risks), forecast.cost
 
 
 @corpus.each_model("models", "cases")

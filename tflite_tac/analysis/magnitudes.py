@@ -30,13 +30,16 @@ class Measured:
     ranges: Mapping[Tensor, Range]
     row_peaks: Mapping[Tensor, float]
     """For the logits of each softmax, the lowest maximum of any row."""
+    faintest: Mapping[Tensor, float]
+    """For what each LOG is taken of, the least value above 0."""
 
     def shared(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> "Measured":
         """The second tensor of each pair holds the same values as the first."""
-        return Measured(
-            {**self.ranges, **{b: self.ranges[a] for a, b in pairs if a in self.ranges}},
-            {**self.row_peaks, **{b: self.row_peaks[a] for a, b in pairs if a in self.row_peaks}},
-        )
+
+        def spread(known: Mapping[Tensor, T]) -> Mapping[Tensor, T]:
+            return {**known, **{second: known[first] for first, second in pairs if first in known}}
+
+        return Measured(spread(self.ranges), spread(self.row_peaks), spread(self.faintest))
 
 
 def peak(values: Range) -> float:

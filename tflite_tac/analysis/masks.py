@@ -8,6 +8,7 @@ import numpy as np
 from tflite_tac.analysis.magnitudes import extremes
 from tflite_tac.analysis.patterns import (
     Producer,
+    behind_reshapes,
     floats_of,
     is_below_peak,
     is_float,
@@ -30,6 +31,8 @@ class Mask:
     constant: Tensor
     size: float
     """The constant's greatest magnitude, which may be infinite."""
+    is_known: bool = True
+    """False where `constant` is an input, which the app fills with a mask of its own."""
 
     @property
     def switch(self) -> Tensor:
@@ -96,6 +99,8 @@ def _traced(producer: Producer, softmax: Op, least: float, is_guarded: bool) -> 
             is_negated = op.type == "MUL" or (op.type == "SUB" and tensor is op.inputs[1])
             if (size := max(-low, high * is_negated)) >= least:
                 own.append(Mask(op, tensor, size))
+        if op.type == "ADD" and least < np.inf:
+            own += [Mask(op, t, least, is_known=False) for t in _added_input(producer, op)]
         masks.extend(own)
         passes = op.type not in ("MUL", "DIV") or scaling(producer, op)
         inherits = [visit(producer(tensor)) for tensor in operands if passes]
@@ -107,6 +112,20 @@ def _traced(producer: Producer, softmax: Op, least: float, is_guarded: bool) -> 
     # A softmax that is written out is traced from its subtraction, which comes before.
     is_guarded |= bool(first and is_below_peak(producer, first))
     return Softmax(softmax, masks, carriers, is_guarded)
+
+
+def _added_input(producer: Producer, op: Op) -> list[Tensor]:
+    """The operand that comes straight from the app, if the other holds attention's scores."""
+    operands = [behind_reshapes(producer, tensor) for tensor in op.present_inputs[:2]]
+    for scores, other in (operands, operands[::-1]):
+        scale = made_by(producer, scores, ("MUL", "DIV"))
+        if scaled := scale and scaling(producer, scale):
+            scores = behind_reshapes(producer, scaled[0])
+        if made_by(producer, scores, ("BATCH_MATMUL",)) and not (
+            other.is_constant or producer(other)
+        ):
+            return [other]
+    return []
 
 
 def may_mask_a_row(producer: Producer, softmax: Softmax, least: float) -> bool:
@@ -148,7 +167,7 @@ def has_infinite_mask(subgraph: Subgraph) -> bool:
 def mask_inputs(subgraph: Subgraph, least: float) -> set[Tensor]:
     """The inputs that do nothing for the logits of a softmax but say which of them are masked."""
     producer, found = subgraph.producer, list(softmaxes(subgraph, least))
-    seen = {mask.switch for each in found for mask in each.masks}
+    seen = {mask.switch for each in found for mask in each.masks if mask.is_known}
     waiting = list(seen)
     while waiting:
         op = producer(waiting.pop())

@@ -17,7 +17,7 @@ from tflite_tac.graph.ops import RESHAPES, group
 
 Array = NDArray[Any]
 _ONE = np.ones(())
-_OPS = group(RESHAPES, "BROADCAST_TO ADD SUB MUL DIV NEG")
+_OPS = group(RESHAPES, "BROADCAST_TO TILE ADD SUB MUL DIV NEG")
 _MAX_DEPTH = 12
 
 
@@ -97,6 +97,9 @@ class _Expansion:
         if len(parts) < len(operands) or (has_source and output.elements != self.source.elements):
             return None
         try:
+            if op.type == "TILE":
+                # It raises unless the op only repeats axes of size 1, as broadcasting does.
+                np.broadcast_shapes(inputs[0].shape, output.shape)
             if op.type in RESHAPES:
                 return _reshaped(parts[0], inputs[0].shape, output.shape)
             if len(parts) == 2:

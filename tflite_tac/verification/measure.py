@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tflite_tac.analysis.dims import dims, merged
+from tflite_tac.analysis.logarithms import logarithms
 from tflite_tac.analysis.magnitudes import Measured
 from tflite_tac.analysis.masks import softmaxes
 from tflite_tac.analysis.ranges import Range
@@ -58,7 +59,11 @@ def _measured(file: ModelFile, model: Model, samples: Samples) -> Measured:
     calls = {key: _fitted(entries[key].inputs, steps) for key, steps in samples.items()}
     probes = {entries[key].subgraph: key for key in calls if calls[key]}
     probed = {index: _Probes(model.subgraphs[index]) for index in probes}
-    ranges, row_peaks = dict[Tensor, Range](), dict[Tensor, float]()
+    ranges, row_peaks, faintest = (
+        dict[Tensor, Range](),
+        dict[Tensor, float](),
+        dict[Tensor, float](),
+    )
     with tempfile.TemporaryDirectory(prefix="tflite-tac-") as folder, Runtime() as runtime:
         path = Path(folder, "probed.tflite")
         write_file(path, edit_file(file, _with_probes(model, probed), {}).chunks())
@@ -66,10 +71,10 @@ def _measured(file: ModelFile, model: Model, samples: Samples) -> Measured:
             loaded = runtime.load_cpu(path, xnnpack=False)
             for index, key in probes.items():
                 found = [loaded.run(step, key or None)[_RANGES] for step in calls[key]]
-                probed[index].read(np.stack(found), ranges, row_peaks)
+                probed[index].read(np.stack(found), ranges, row_peaks, faintest)
         except RuntimeFailure as failure:
             raise UsageError(f"the model does not run on these inputs: {failure}") from failure
-    return Measured(ranges, row_peaks)
+    return Measured(ranges, row_peaks, faintest)
 
 
 def _fitted(inputs: Mapping[str, Tensor], steps: Sequence[Arrays]) -> list[Arrays]:
@@ -87,6 +92,7 @@ def _fitted(inputs: Mapping[str, Tensor], steps: Sequence[Arrays]) -> list[Array
 class _Probes:
     def __init__(self, subgraph: Subgraph) -> None:
         self.tensors: list[Tensor] = []
+        self._cores = {each.core for each in logarithms(subgraph)}
         self._logits = {each.logits for each in softmaxes(subgraph, np.inf)}
         updates = (op for op in subgraph.ops if op.type == "DYNAMIC_UPDATE_SLICE")
         self._starts = {op.operand("start") for op in updates}
@@ -117,19 +123,29 @@ class _Probes:
         if tensor in self._logits:
             peaks = build.op("REDUCE_MAX", [tensor, build.ints([-1])], dims(tensor)[:-1])
             reduced.append(("REDUCE_MIN", peaks))
+        if tensor in self._cores:
+            is_positive = build.op("GREATER", [flat, build.constant(0)], dtype="BOOL")
+            positive = build.op("SELECT_V2", [is_positive, flat, build.constant(1)], like=flat)
+            reduced.append(("REDUCE_MIN", positive))
         for op_type, source in reduced:
             inputs = [source, build.ints(range(source.rank))]
             self._results.append(build.op(op_type, inputs, []) if source.rank else source)
         return list(build.ops)
 
     def read(
-        self, calls: np.ndarray, ranges: dict[Tensor, Range], row_peaks: dict[Tensor, float]
+        self,
+        calls: np.ndarray,
+        ranges: dict[Tensor, Range],
+        row_peaks: dict[Tensor, float],
+        faintest: dict[Tensor, float],
     ) -> None:
         columns = iter(calls.T)
         for tensor in self.tensors:
             found = Range(float(next(columns).min()), float(next(columns).max()))
             if tensor in self._logits:
                 row_peaks[tensor] = float(next(columns).min())
+            if tensor in self._cores:
+                faintest[tensor] = float(next(columns).min())
             # Nothing is known of a tensor that was empty, or NaN.
             if found.low <= found.high:
                 ranges[tensor] = found

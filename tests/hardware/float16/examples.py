@@ -198,7 +198,33 @@ def log_sum_exp(g, x):
     return g.LOG(g.over("SUM", g.EXP(x), 2, keep=False))
 
 
-@example("float16-epsilon")
+@example("float16-log", 30)
+def log_of_sigmoid(g, x):
+    return g.LOG(g.ADD(g.LOGISTIC(x), 1e-10))
+
+
+@example("float16-log", 30)
+def log_of_clipped_softmax(g, x):
+    return g.LOG(g.MINIMUM(g.MAXIMUM(g.softmax(x), np.full(32, 1e-12)), 0.99))
+
+
+@example("float16-sum", 4000, (1, 6, 128))
+def l1_norm(g, x):
+    return g.DIV(x, g.MAXIMUM(g.over("SUM", g.ABS(x), 2), 1e-12))
+
+
+@squares(1e-4)
+def l2_norm_tiled(g, x):
+    size = g.MAXIMUM(g.SQRT(g.over("SUM", g.SQUARE(x), 2)), 1e-12)
+    return g.DIV(x, g.op("TILE", [size, g.ints([1, 1, 32])], TOKENS))
+
+
+@example("float16-constant", 1e-3)
+def twice_folded_weights(g, x):
+    return g.MUL(g.MUL(g.dense(x, 100), 100), 100 * g.affine(32))
+
+
+@example("float16-log")
 def epsilon_before_log(g, x):
     return g.LOG(g.ADD(g.RELU(x), 1e-10))
 
@@ -293,6 +319,11 @@ def mean_pool(g, x):
 @harmless(1)
 def causal_mask(g, x):
     return g.softmax(g.ADD(x, np.triu(np.full((1, 6, 32), -1e9), 1)))
+
+
+@harmless(1)
+def layer_scale(g, x):
+    return g.ADD(x, g.MUL(g.dense(x), np.full(32, 1e-6)))
 
 
 @harmless(1000)

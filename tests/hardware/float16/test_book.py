@@ -121,3 +121,35 @@ def test_a_stored_plan_keeps_its_precision():
     stored = tflite_tac.annotate(HARMFUL["huge_factor"].model, precision="float32").to_bytes()
     report = tflite_tac.inspect(stored)
     assert (report.precision, report.plan.stored, report.hazards) == ("float32", True, [])
+
+
+def found_with(build, values, **options):
+    g = Formula()
+    model = model_bytes(g.model(build(g, g.input(np.shape(values), name="x"))))
+    report = tflite_tac.annotate(model, inputs={"x": np.array(values, "f4")}, **options).report
+    return kinds(report.hazards), kinds(report.risks)
+
+
+def test_a_floor_under_a_log_does_not_hide_faint_values():
+    def log(g, x):
+        return g.LOG(g.ADD(g.RELU(x), 1e-10))
+
+    assert found_with(log, [[0, 1e-8, 1, 1]], rewrite=True) == ({"float16-log"}, set())
+
+
+@pytest.mark.parametrize("name", ["layer_norm_of_flax", "layer_norm_of_pytorch"])
+def test_samples_do_not_clear_a_mean_that_cancels_the_deviation(name):
+    values = 30 + np.random.default_rng(0).uniform(-1, 1, (1, 6, 32))
+    assert found_with(HARMFUL[name].build, values) == (set(), {"float16-squares"})
+
+
+def test_an_input_that_overflows_is_named():
+    assert found_with(lambda g, x: g.MUL(x, 0.01), [[1, 2, 3, 1e6]]) == ({"float16-range"}, set())
+
+
+def test_a_mask_that_the_app_adds_is_a_risk_and_is_mended():
+    g = Formula()
+    x = g.input((2, 4, 4))
+    model = model_bytes(g.model(g.softmax(g.ADD(g.op("BATCH_MATMUL", [x, x]), g.input((1, 4, 4))))))
+    assert kinds(tflite_tac.annotate(model).report.risks) == {"float16-mask"}
+    assert not tflite_tac.annotate(model, rewrite=True).report.risks

@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 import tflite_tac
+from tests import corpus
 from tests.hardware.float16.examples import HARMFUL, HARMLESS, TOKENS, WIDE, Formula, softplus
 from tests.rewrites.harness import float16_error, rewritten
+from tflite_tac.graph.model import entry_points
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.inputs import given_steps, sample_inputs
 from tflite_tac.verification.verify import verify_in
 
 # The variance of such inputs, and the products, are themselves outside float16's range.
-ONE_SIZE = ("variance", "huge_factor", "huge_divisor", "huge_weights", "folded_weights")
+ONE_SIZE = ("variance", *(name for name, each in HARMFUL.items() if "constant" in each.kind))
 
 
 @pytest.mark.parametrize("name", HARMFUL)
@@ -120,3 +124,20 @@ def test_a_log_softmax_of_many_logits_does_not_overflow(runtime):
     result = rewritten(model, rewrite=True)
     assert result.report.forecast.cpu_ops == 0
     assert float16_error(runtime, model, result.after, {"x": np.zeros((1, 70_000), "f4")}) < 0.02
+
+
+@pytest.mark.accelerator
+@corpus.each_model("faults/float16")
+def test_a_known_fault_is_reported_and_mended(path, runtime):
+    model, before = read_model(path).model, tflite_tac.annotate(path).report
+    (entry,) = entry_points(model).values()
+    style = "counts" if any(t.dtype == "INT32" for t in entry.inputs.values()) else "signed"
+    inputs = sample_inputs(model.subgraphs[0], entry.inputs, style, np.random.default_rng(0))
+    if (given := path.with_suffix(".npz")).exists():
+        inputs = given_steps(given, {"": entry.inputs})[""][0]
+    assert bool(before.hazards + before.risks) != path.name.startswith(("ok_", "harmed_"))
+    result = rewritten(path.read_bytes(), rewrite=True)
+    if result.report.risks:
+        result = rewritten(result.before, rewrite=True, inputs=inputs)
+    assert not result.report.hazards + result.report.risks
+    assert float16_error(runtime, result.before, result.after, inputs) < 0.02

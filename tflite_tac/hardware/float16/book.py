@@ -22,6 +22,7 @@ CHECKS: dict[str, tuple[Check, str]] = {
     "float16-constant": (values.constants, _REWRITE),
     "float16-squares": (formulas.squares, _REWRITE),
     "float16-epsilon": (formulas.epsilons, _REWRITE),
+    "float16-log": (formulas.logs, _REWRITE),
     "float16-sum": (formulas.sums, _REWRITE),
     "float16-exp": (formulas.exponentials, _REWRITE),
     "float16-mask": (formulas.masks, _REWRITE),

@@ -4,10 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from tflite_tac.analysis.logarithms import logarithms
+from tflite_tac.analysis.magnitudes import extremes, peak
 from tflite_tac.analysis.masks import Softmax, may_mask_a_row
 from tflite_tac.analysis.normalizations import VIEWS, Normalization, squared
 from tflite_tac.analysis.patterns import (
     is_float,
+    lines_up,
+    made_by,
     readers_past,
     reduced_axes,
     scaling,
@@ -15,12 +19,23 @@ from tflite_tac.analysis.patterns import (
 )
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.graph.ops import MOVERS, RESHAPES, group
-from tflite_tac.hardware.float16.survey import FAINT, LARGEST, LEAST_NORMAL, Finding, Survey, named
+from tflite_tac.hardware.float16.survey import (
+    FAINT,
+    LARGEST,
+    LAST_EXACT_INTEGER,
+    LEAST_NORMAL,
+    Finding,
+    Survey,
+    named,
+)
 
 # A sum of fewer values only overflows if the values themselves are near the limit.
 _MANY = 64
 # The second float16 above 0. Keras's epsilon of 1e-7 is just below.
 _VANISHING = 2.0**-23
+# Rounding errors this many times the result's own are worth mending.
+_CANCELLING = 16
+_SPREADING = group(RESHAPES, "TILE BROADCAST_TO")
 _ON_THE_WAY = group(MOVERS, "SUM MEAN AVERAGE_POOL_2D MAXIMUM STABLEHLO_REDUCE_WINDOW")
 
 
@@ -46,9 +61,15 @@ class SumOfPowers(NamedTuple):
 
 
 class Vanishing(NamedTuple):
-    op: Op
     reader: Op
-    epsilon: float
+
+
+class Share(NamedTuple):
+    """`end` divides values by their own total, or by that of their magnitudes."""
+
+    total: Op
+    guard: Op | None
+    end: Op
 
 
 def squares(survey: Survey) -> Iterator[Finding]:
@@ -63,11 +84,12 @@ def squares(survey: Survey) -> Iterator[Finding]:
         ops = [op for op in norm.ops if op.type not in VIEWS]
         if survey.is_absorbed(norm.result, 1) and not norm.root:
             continue
-        if found := survey.overflow(ops, "the squares", norm) or _faded(survey, norm, ops):
-            yield found
+        found = survey.overflow(ops, "the squares", norm) or _faded(survey, norm, ops)
+        yield from filter(None, [found or _cancelled(survey, norm, ops)])
     known = {norm.square for norm in survey.normalizations}
     for op in survey.subgraph.ops:
-        is_other = op not in known and squared(survey.producer, op)
+        _, power = (op.type == "POW" and with_scalar(survey.producer, op)) or (None, 0)
+        is_other = op not in known and (power > 1 or squared(survey.producer, op))
         path = way_to_root(survey, op.outputs[0]) if is_other else []
         if path and (found := survey.overflow([op], "the squares")):
             yield replace(found, ops=[op, *path])
@@ -78,22 +100,24 @@ def way_to_root(survey: Survey, tensor: Tensor, depth: int = 4) -> list[Op]:
     for op, _ in readers_past(survey.subgraph.consumers, tensor, _ON_THE_WAY):
         if op.type in ("SQRT", "RSQRT", "LOG", "POW"):
             return [op]
-        passes = depth and (op.type in ("ADD", "SUB") or scaling(survey.producer, op))
+        passes = depth and (op.type in ("ADD", "SUB", "MUL") or scaling(survey.producer, op))
         if passes and (rest := way_to_root(survey, op.outputs[0], depth - 1)):
             return [op, *rest]
     return []
 
 
 def _faded(survey: Survey, norm: Normalization, ops: list[Op]) -> Finding | None:
-    readers = readers_past(survey.subgraph.consumers, norm.result)
+    readers = readers_past(survey.subgraph.consumers, norm.result, _SPREADING)
     divides = any(op.type == "DIV" and op.inputs[1] is read for op, read in readers)
-    if not norm.root or not (norm.is_inverse or divides) or norm.least >= FAINT:
+    if not norm.root or norm.least >= FAINT:
         return None
-    if not (seen := survey.seen(norm.root.present_inputs[0])):
+    seen, divides = survey.seen(norm.root.present_inputs[0]), divides or norm.is_inverse
+    if not seen:
         is_large = survey.proven.of(norm.root.present_inputs[0]).low / norm.gain >= LEAST_NORMAL
         message = "the squares of small values become 0, and the epsilon is too small to help"
-        return None if is_large else Finding(False, message, ops, norm)
-    if (least := seen.low / norm.gain) >= LEAST_NORMAL:
+        return None if is_large or not divides else Finding(False, message, ops, norm)
+    # Without a division, a faint row is lost among the others.
+    if (least := (seen.low if divides else seen.high or 1) / norm.gain) >= LEAST_NORMAL:
         return None
     # A row of zeros is right, if the epsilon is left to divide it by.
     is_shown = least < FAINT and (least > 0 or norm.outer.value < _VANISHING)
@@ -101,47 +125,115 @@ def _faded(survey: Survey, norm: Normalization, ops: list[Op]) -> Finding | None
     return Finding(is_shown, f"{message}; float16 fades below {LEAST_NORMAL:.0e}", ops, norm)
 
 
+def _cancelled(survey: Survey, norm: Normalization, ops: list[Op]) -> Finding | None:
+    """Some forms subtract the mean only after a product, which has rounded the difference away."""
+    if not norm.centre:
+        return None
+    readers = readers_past(survey.subgraph.consumers, norm.centre)
+    products = [op for op, _ in readers if op.type in ("MUL", "SQUARE", "POW")]
+    differences = [op.outputs[0] for op in norm.tail if op.type == "SUB"]
+    # PyTorch's GroupNorm negates the mean before it scales it.
+    after = (op for each in products for op in survey.subgraph.consumers(each.outputs[0]))
+    products += [op for op in after if op.type == "MUL"]
+    seen = [survey.seen(op.outputs[0]) for op in products]
+    if not products:
+        return None
+    if None in seen:
+        return Finding(False, "a mean far above the deviation cancels its digits", ops, norm)
+    size = max(peak(each) for each in seen if each)
+    if differences and (variance := survey.seen(differences[0])):
+        size /= max(variance.low + norm.inner.value, FAINT)
+    message = f"the mean cancels the deviation's digits up to {size:.3g} times over on these inputs"
+    return Finding(False, message, ops, norm) if size > _CANCELLING else None
+
+
 def epsilons(survey: Survey) -> Iterator[Finding]:
-    """An epsilon that guards a LOG or a division is 0 in float16."""
-    consumers = survey.subgraph.consumers
+    """An epsilon that guards a division is 0 in float16, or its inverse is infinite."""
     inside = {op for norm in survey.normalizations for op in norm.tail if norm.root}
     for op in survey.subgraph.ops:
-        found = op.type in ("ADD", "MAXIMUM") and is_float(op) and with_scalar(survey.producer, op)
-        if not found or not 0 < found[1] < _VANISHING or op in inside:
+        if op.type not in ("ADD", "MAXIMUM") or not is_float(op) or op in inside:
+            continue
+        constants = (extremes(survey.producer, tensor) for tensor in op.present_inputs)
+        epsilon = next((found.low for found in constants if found), 0)
+        if not 0 < epsilon < LEAST_NORMAL:
             continue
         seen = survey.seen(op.outputs[0])
         low, high = seen or survey.proven.of(op.outputs[0])
         if low >= LEAST_NORMAL or high <= -LEAST_NORMAL:
             continue
-        for reader, read in readers_past(consumers, op.outputs[0], RESHAPES | {"SQRT"}):
-            after = [each.type for each in consumers(reader.outputs[0])]
-            if (
-                reader.type == "RSQRT"
-                or (reader.type == "LOG" and after != ["MAXIMUM"])
-                or (reader.type == "DIV" and reader.inputs[1] is read)
-            ):
-                message = f"the epsilon {found[1]:.3g} before {named(reader)} vanishes"
-                message += f", and the sum falls to {low:.3g} on these inputs" * bool(seen)
+        skipped = _SPREADING | {"SQRT", "MINIMUM"}
+        for reader, read in readers_past(survey.subgraph.consumers, op.outputs[0], skipped):
+            divides = reader.type == "DIV" and reader.inputs[1] is read
+            message = f"the epsilon {epsilon:.3g} before {named(reader)}"
+            if epsilon < _VANISHING and (divides or reader.type == "RSQRT"):
+                message += " vanishes" + f", and the sum falls to {low:.3g} here" * bool(seen)
                 is_shown = bool(seen) and 0 <= low < _VANISHING
-                yield Finding(is_shown, message, [op, reader], Vanishing(op, reader, found[1]))
+                yield Finding(is_shown, message, [op, reader], Vanishing(reader))
+            elif divides and not seen and read is op.outputs[0]:
+                numerator = extremes(survey.producer, reader.present_inputs[0])
+                if numerator and peak(numerator) > epsilon * LARGEST:
+                    yield Finding(False, f"{message} lets the quotient overflow", [reader, op])
+
+
+def logs(survey: Survey) -> Iterator[Finding]:
+    """A LOG is taken of a probability, or behind an epsilon, that float16 makes 0."""
+    for found in logarithms(survey.subgraph):
+        op, core, operand = found.op, found.core, found.op.present_inputs[0]
+        least = (survey.seen(operand) or survey.proven.of(operand)).low
+        source = survey.producer(core)
+        is_probability = bool(source and source.type in ("LOGISTIC", "SOFTMAX"))
+        readers = [each.type for each in survey.subgraph.consumers(op.outputs[0])]
+        has_floor = readers == ["MAXIMUM"]
+        # Float16 keeps three digits of what 1 - p subtracts.
+        is_complement = bool(
+            source and source.type == "SUB" and source.present_inputs[0].is_constant
+        )
+        fading = 2.0**-9 if is_complement else _VANISHING
+        epsilon = max((c.min() for kind, c in found.guards if kind != "MINIMUM"), default=0)
+        if max(least, epsilon) >= fading:
+            continue
+        mend = found if is_probability or (0 < epsilon < _VANISHING and not has_floor) else None
+        if (faintest := survey.measured.faintest.get(core)) is not None:
+            if faintest < fading or (least > 0 and not has_floor):
+                lowest = faintest if faintest < fading else least
+                message = f"the operand of {named(op)} falls to {lowest:.3g} on these inputs"
+                yield Finding(True, message, [op, *filter(None, [source])], mend)
+        elif is_probability or epsilon:
+            # Behind a floor only faint values are wrong, and a RELU gives zeros in their place.
+            is_rectified = source and (source.type == "RELU" or source.activation)
+            if not (has_floor and is_rectified):
+                yield Finding(False, f"small values before {named(op)} are lost", [op], mend)
 
 
 def sums(survey: Survey) -> Iterator[Finding]:
-    """A mean is written as a SUM and a division, and the SUM overflows."""
+    """A SUM overflows, though it is only part of a mean, or divides its own terms."""
     inside = {norm.reduction for norm in survey.normalizations}
     for op in survey.subgraph.ops:
         if op.type != "SUM" or not is_float(op) or op in inside or reduced_axes(op) is None:
             continue
         source, total = op.present_inputs[0], op.outputs[0]
         is_long = source.is_resizable or source.elements >= _MANY * total.elements
-        for reader, read in readers_past(survey.subgraph.consumers, total):
-            scaled = scaling(survey.producer, reader)
-            divides = abs(scaled[1]) < 1 if scaled else reader.type == "DIV"
-            fits = (
-                divides and (scaled or reader.inputs[0] is read) and (is_long or survey.seen(total))
-            )
-            if fits and (found := survey.overflow([op], "the sum", Quotient(op, reader))):
-                yield replace(found, ops=[op, reader])
+        for pattern in _uses_of_sum(survey, op) if is_long or survey.seen(total) else ():
+            if found := survey.overflow([op], "the sum", pattern):
+                yield replace(found, ops=[op, pattern.end])
+
+
+def _uses_of_sum(survey: Survey, total: Op) -> Iterator[Quotient | Share]:
+    consumers, terms = survey.subgraph.consumers, total.present_inputs[0]
+    magnitude = made_by(survey.producer, terms, ("ABS",))
+    is_power = made_by(survey.producer, terms, ("EXP",))
+    own = () if is_power else (terms, magnitude and magnitude.inputs[0])
+    for reader, read in readers_past(consumers, total.outputs[0]):
+        scaled = scaling(survey.producer, reader)
+        if abs(scaled[1]) < 1 if scaled else reader.type == "DIV" and reader.inputs[0] is read:
+            yield Quotient(total, reader)
+        is_guard = reader.type in ("ADD", "MAXIMUM") and with_scalar(survey.producer, reader)
+        guard = reader if is_guard and not reader.activation else None
+        for end, divisor in (
+            readers_past(consumers, reader.outputs[0]) if guard else [(reader, read)]
+        ):
+            if end.type == "DIV" and end.inputs[0] in own and lines_up(divisor, total):
+                yield Share(total, guard, end)
 
 
 def exponentials(survey: Survey) -> Iterator[Finding]:
@@ -193,12 +285,15 @@ def _masked_rows(survey: Survey) -> Iterator[tuple[Finding, float]]:
             continue
         lowest = survey.measured.row_peaks.get(softmax.logits)
         if lowest is not None:
+            message = f"on these inputs, a whole row of {named(softmax.op)} is {lowest:.3g}"
             if lowest < -LARGEST:
-                message = f"on these inputs, a whole row of {named(softmax.op)} is {lowest:.3g}"
                 yield Finding(True, message, _with_carriers(softmax), softmax), -lowest
+            elif lowest < -LAST_EXACT_INTEGER:
+                yield Finding(False, f"{message}, where logits are coarse", [softmax.op]), -lowest
         elif softmax.masks and may_mask_a_row(survey.producer, softmax, LARGEST):
             size = max(mask.size for mask in softmax.masks)
-            message = f"a row that is wholly masked by {-size:.3g} gives NaN"
+            by = f"{-size:.3g}" if softmax.masks[0].is_known else "an input"
+            message = f"a row that is wholly masked by {by} gives NaN"
             yield Finding(False, message, _with_carriers(softmax), softmax), size
 
 

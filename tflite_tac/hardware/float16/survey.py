@@ -36,8 +36,9 @@ class Finding:
 
 
 _SATURATING = group("TANH LOGISTIC RELU6 RELU_N1_TO_1 RELU_0_TO_1 SIGN", COMPARISONS)
-_IGNORING_LOW = group("RELU EXP ELU MAXIMUM REDUCE_MAX MAX_POOL_2D SOFTMAX ARG_MAX TOPK_V2")
-_IGNORING_HIGH = group("MINIMUM REDUCE_MIN ARG_MIN")
+_IGNORING_LOW = group("RELU EXP ELU MAXIMUM MAX_POOL_2D SOFTMAX ARG_MAX TOPK_V2")
+_IGNORING_HIGH = group("MINIMUM ARG_MIN")
+_CHOOSING = group(SELECTS, "REDUCE_MAX REDUCE_MIN")
 # From here on, TANH and LOGISTIC give their limits to three digits.
 _SATURATED = 8.0
 _MAX_STEPS = 12
@@ -48,7 +49,7 @@ class Survey:
         self, subgraph: Subgraph, measured: Measured | None, fuses_layer_norm: bool = False
     ) -> None:
         self.subgraph, self.producer = subgraph, subgraph.producer
-        self.measured = measured or Measured({}, {})
+        self.measured = measured or Measured({}, {}, {})
         self.fuses_layer_norm = fuses_layer_norm
         self.proven = Ranges(subgraph.producer)
 
@@ -130,25 +131,30 @@ class Survey:
         if scaled := scaling(self.producer, op):
             size, sign = size * abs(scaled[1]), sign if scaled[1] > 0 else -sign
         elif op.type == "DIV":
-            # As in x / (1 + EXP(-x)), where the numerator is far smaller.
-            is_small = bool(others) and peak(self.seen(others[0]) or self.proven.of(others[0])) < 64
-            return tensor is op.inputs[1] and (is_small or self._grows_faster(tensor))
+            is_divisor = bool(others) and tensor is op.inputs[1]
+            return is_divisor and (self._grows_faster(tensor) or self._is_lost(op, size))
         elif op.type == "NEG" or (op.type == "SUB" and tensor is op.inputs[1]):
             sign = -sign
         elif op.type == "MUL" and not any(extremes(self.producer, t) for t in others):
             sign = 0
         elif op.type == "LOG":
             size = math.log(size)
-        elif op.type in SELECTS and (seen := self.seen(output)) and peak(seen) < size:
+        elif op.type in _CHOOSING and (seen := self.seen(output)) and peak(seen) < size:
             return True
-        elif op.type not in MOVERS and op.type not in ("ADD", "SUB"):
+        elif op.type not in group(MOVERS, _CHOOSING, "ADD SUB"):
             return False
         if op.activation > Activation.RELU or (op.activation and sign < 0):
             return size >= _SATURATED
         return all(self.is_absorbed(each, sign, size, steps) for each in op.outputs)
 
+    def _is_lost(self, division: Op, size: float) -> bool:
+        """Whether the samples' quotients by so large a divisor are nothing beside the others."""
+        numerator, result = division.present_inputs[0], self.seen(division.outputs[0])
+        lost = peak(self.seen(numerator) or self.proven.of(numerator)) / size
+        return result is not None and lost < peak(result) / 1024
+
     def _grows_faster(self, divisor: Tensor) -> bool:
-        """Whether it is a constant plus an EXP, and divides neither that EXP nor any other."""
+        """Whether it is as in x / (1 + EXP(-x)), where nothing else reads the EXP."""
         total = made_by(self.producer, divisor, ("ADD",))
         operands = total.present_inputs if total else []
         powers = [t for t in operands if made_by(self.producer, t, ("EXP",))]

@@ -24,6 +24,7 @@ from tflite_tac.hardware.float16.survey import (
 
 _CLAMPING = group(COMPARISONS, "MAXIMUM MINIMUM DEQUANTIZE")
 _FOLDING = LAYERS - {"BATCH_MATMUL"}
+_MAX_FOLDED = 4
 _INDEX_ARITHMETIC = group(ARITHMETIC, MOVERS, "FLOOR CEIL ROUND RELU ABS NEG")
 # Models write such a number for "never this one", and -inf does as well.
 _NEVER = -1e9
@@ -80,7 +81,7 @@ def _constant(survey: Survey, op: Op, tensor: Tensor, ends: Range) -> Finding | 
         seen = survey.seen(op.outputs[0])
         matters = is_large or (op.type == "DIV" and tensor is op.inputs[1])
         is_faint = not matters and peak(seen or survey.proven.of(op.outputs[0])) < 16 * FAINT
-        if is_faint or (op.type == "DIV" and not matters):
+        if is_faint or (not matters and (op.type == "DIV" or _is_addend(survey, op))):
             return None
         message += f", which float16 makes {'infinite' if is_large else 'coarse or 0'}"
         return Finding(matters or bool(seen), message, [op], Factor(op, tensor, size))
@@ -96,28 +97,65 @@ def _constant(survey: Survey, op: Op, tensor: Tensor, ends: Range) -> Finding | 
 
 
 def _folded(survey: Survey, op: Op) -> Finding | None:
-    if not is_float(op):
+    if not (factor := _factor(survey, op)):
         return None
-    for other, constant in (op.present_inputs[:2], op.present_inputs[1::-1]):
-        if constant.elements > max(constant.shape, default=1):
+    for follows in (True, False):
+        layer, between = _folding_layer(survey, op, follows)
+        weights = layer and extremes(survey.producer, layer.present_inputs[1])
+        if not layer or not weights:
             continue
-        before, after = made_by(survey.producer, other, _FOLDING), op.outputs[0]
-        readers = survey.subgraph.consumers(after)
-        layers = [before] if before and survey.subgraph.consumers(other) == [op] else []
-        layers += [each for each in readers if each.type in _FOLDING and len(readers) == 1]
-        if not layers or not (factors := extremes(survey.producer, constant)):
-            continue
-        for layer in layers:
-            weights = layer.has_operands and extremes(survey.producer, layer.present_inputs[1])
-            sizes = (peak(weights), peak(factors)) if weights else (1, 1)
-            size = _folded_size(survey, layer, constant, layer is before, math.prod(sizes))
-            if all(FAINT <= each <= LARGEST for each in sizes) and not FAINT <= size <= LARGEST:
-                message = f"the GPU folds {named(op)} into weights, which then peak at {size:.3g}"
-                return Finding(True, message, [op], Folded(op, constant))
+        earlier = peak(weights) * between
+        size = earlier * factor.size
+        size = _folded_size(layer, factor.constant, follows, size) if between == 1 else size
+        fits = [FAINT <= each <= LARGEST for each in (earlier, factor.size, size)]
+        if fits == [True, True, False] and (size > LARGEST or not _is_addend(survey, op)):
+            message = f"the GPU folds {named(op)} into weights, which then peak at {size:.3g}"
+            return Finding(True, message, [op], Folded(op, factor.constant))
     return None
 
 
-def _folded_size(survey: Survey, layer: Op, constant: Tensor, follows: bool, bound: float) -> float:
+def _factor(survey: Survey, op: Op) -> Factor | None:
+    """The constant of a MUL by one number for each channel."""
+    for tensor in op.present_inputs[:2] if op.type == "MUL" and is_float(op) else ():
+        is_vector = tensor.elements <= max(tensor.shape, default=1)
+        if is_vector and (ends := extremes(survey.producer, tensor)):
+            return Factor(op, tensor, peak(ends))
+    return None
+
+
+def _folding_layer(survey: Survey, op: Op, follows: bool) -> tuple[Op | None, float]:
+    """The layer that this MUL follows or precedes, and the product of the MULs between them."""
+    between = 1.0
+    for _ in range(_MAX_FOLDED):
+        factor = _factor(survey, op)
+        others = [t for t in op.present_inputs if factor and t is not factor.constant]
+        link = others[0] if follows and others else op.outputs[0]
+        readers = survey.subgraph.consumers(link)
+        near = (
+            made_by(survey.producer, link, _FOLDING | {"MUL"})
+            if follows
+            else readers and readers[0]
+        )
+        if len(readers) != 1 or not near or not near.has_operands:
+            break
+        if near.type in _FOLDING:
+            return near, between
+        if not (factor := _factor(survey, near)):
+            break
+        op, between = near, between * factor.size
+    return None, between
+
+
+def _is_addend(survey: Survey, op: Op) -> bool:
+    """Whether it is only added to other activations, as a LayerScale is. It may then fade."""
+    readers = survey.subgraph.consumers(op.outputs[0])
+    return op.outputs[0] not in survey.subgraph.outputs and all(
+        each.type == "ADD" and not any(t.is_constant for t in each.present_inputs)
+        for each in readers
+    )
+
+
+def _folded_size(layer: Op, constant: Tensor, follows: bool, bound: float) -> float:
     """The largest weight and the largest factor may belong to different channels."""
     weights, factors = layer.present_inputs[1].values(), constant.values()
     if bound <= LARGEST or weights is None or factors is None or factors.size == 1:
@@ -142,6 +180,18 @@ def activations(survey: Survey) -> Iterator[Finding]:
             else:
                 unmeasured.append(op)
     yield from _suspected(survey, unmeasured)
+    for tensor in survey.subgraph.inputs:
+        seen, readers = survey.seen(tensor), survey.subgraph.consumers(tensor)
+        is_wide = seen and LARGEST < max(seen.high, -seen.low * (seen.low > _NEVER)) < math.inf
+        is_mask = any(mask.constant is tensor for each in survey.softmaxes for mask in each.masks)
+        if (
+            seen
+            and is_wide
+            and tensor.dtype == "FLOAT32"
+            and not (is_mask or survey.is_absorbed(tensor, 0))
+        ):
+            message = f"input {tensor.name!r} reaches {peak(seen):.3g}; scale it down in the app"
+            yield Finding(True, message, readers)
 
 
 def _measured(survey: Survey, op: Op) -> Finding | None:

@@ -3,13 +3,22 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tflite_tac.analysis.dims import dims, fixed
+from tflite_tac.analysis.logarithms import Logarithm
 from tflite_tac.analysis.masks import Softmax, is_whole
-from tflite_tac.analysis.patterns import lines_up, reduced_axes, scaling
+from tflite_tac.analysis.patterns import (
+    floats_of,
+    lines_up,
+    made_by,
+    reduced_axes,
+    scaling,
+    with_scalar,
+)
 from tflite_tac.graph import Tensor
-from tflite_tac.hardware.float16.formulas import Quotient, Softplus, SumOfPowers, Vanishing
-from tflite_tac.hardware.float16.survey import FAINT, LARGEST, ROOMY, Survey
+from tflite_tac.hardware.float16.formulas import Quotient, Share, Softplus, SumOfPowers, Vanishing
+from tflite_tac.hardware.float16.survey import FAINT, LARGEST, LEAST_NORMAL, ROOMY, Survey
 from tflite_tac.hardware.float16.values import Factor, Folded
 from tflite_tac.rewrites.builder import Builder, Declined, values_of
 from tflite_tac.rewrites.emit.basics import activated, clone_op
@@ -23,7 +32,7 @@ _FLOOR = -(2.0**15)
 def safe_mask(build: Builder, survey: Survey, softmax: Softmax) -> Tensor:
     """A wholly masked row becomes one of equal logits, as it is in float32."""
     op, logits = softmax.op, softmax.logits
-    if op.type == "SOFTMAX" and _takes_floor(survey, softmax):
+    if op.type == "SOFTMAX" and op.options.get("beta", 0) >= 0.1 and _takes_floor(survey, softmax):
         return clone_op(op, build, [apply(build, "MAXIMUM", logits, _FLOOR)])
     is_written_out = op.type == "SUB"
     peak = (
@@ -62,14 +71,56 @@ def safe_quotient(build: Builder, survey: Survey, found: Quotient) -> Tensor:
     return clone_op(end, build, [build.reshape(mean, dims(total)), share])
 
 
+def safe_share(build: Builder, survey: Survey, found: Share) -> Tensor:
+    """The terms are divided by their largest, and by more in a long row."""
+    total, guard, end = found
+    source, axes = end.present_inputs[0], reduced_axes(total) or ()
+    _, epsilon = (guard and with_scalar(survey.producer, guard)) or (None, 0.0)
+    if not axes or epsilon < 0:
+        raise Declined("it is no share of a total")
+    excess = max(math.prod(source.shape[axis] for axis in axes) / ROOMY, 1)
+    peak = times(build, reduce(build, "REDUCE_MAX", apply(build, "ABS", source), axes), excess)
+    size = apply(build, "MAXIMUM", peak, max(epsilon, LEAST_NORMAL))
+    scaled = apply(build, "DIV", source, size)
+    terms = scaled if total.inputs[0] is source else apply(build, "ABS", scaled)
+    divisor = reduce(build, "SUM", terms, axes)
+    if guard:
+        divisor = apply(build, guard.type, divisor, apply(build, "DIV", epsilon, size))
+    return clone_op(end, build, [scaled, nonzero(build, divisor, is_signed=True)])
+
+
 def safe_softplus(build: Builder, survey: Survey, found: Softplus) -> Tensor:
-    """LOG(c + EXP(x)) is MAXIMUM(x, LOG(c)) + LOG(1 + EXP(-ABS(x - LOG(c))))."""
-    source, knee = found.exp.present_inputs[0], math.log(found.addend)
-    distance = apply(build, "ABS", apply(build, "SUB", source, knee) if knee else source)
+    result = _log_add(build, found.exp.present_inputs[0], np.log(found.addend))
+    return build.reshape(result, dims(found.log.outputs[0]))
+
+
+def _log_add(build: Builder, source: Tensor, knee: ArrayLike) -> Tensor:
+    """LOG(EXP(x) + EXP(k)) is MAXIMUM(x, k) + LOG(1 + EXP(-ABS(x - k)))."""
+    distance = apply(build, "ABS", apply(build, "SUB", source, knee) if np.any(knee) else source)
     power = apply(build, "EXP", apply(build, "NEG", distance))
     bend = apply(build, "LOG", apply(build, "ADD", power, 1))
-    result = apply(build, "ADD", apply(build, "MAXIMUM", source, knee), bend)
-    return build.reshape(result, dims(found.log.outputs[0]))
+    return apply(build, "ADD", apply(build, "MAXIMUM", source, knee), bend)
+
+
+def safe_log(build: Builder, survey: Survey, found: Logarithm) -> Tensor:
+    """The LOG of a probability is taken from the logits. Any other gets a floor."""
+    guards = [(kind, np.log(values.astype(float))) for kind, values in found.guards]
+    source = made_by(survey.producer, found.core, ("LOGISTIC", "SOFTMAX"))
+    if source is None:
+        floor = next(values for kind, values in reversed(guards) if kind != "MINIMUM")
+        return apply(build, "MAXIMUM", apply(build, "LOG", found.op.present_inputs[0]), floor)
+    logits = source.present_inputs[0]
+    if source.type == "LOGISTIC":
+        result = apply(build, "NEG", _log_add(build, apply(build, "NEG", logits), 0))
+    else:
+        last = [logits.rank - 1]
+        shifted = times(build, below_peak(build, logits, last), source.options.get("beta", 1))
+        result = apply(build, "SUB", shifted, log_sum_exp(build, shifted, last))
+    for kind, values in guards:
+        result = (
+            _log_add(build, result, values) if kind == "ADD" else apply(build, kind, result, values)
+        )
+    return result
 
 
 def safe_sum_of_powers(build: Builder, survey: Survey, found: SumOfPowers) -> Tensor:
@@ -89,17 +140,10 @@ def safe_sum_of_powers(build: Builder, survey: Survey, found: SumOfPowers) -> Te
 
 
 def safe_epsilon(build: Builder, survey: Survey, found: Vanishing) -> Tensor:
-    op, reader, epsilon = found
+    reader = found.reader
     operand = reader.present_inputs[reader.type == "DIV"]
-    if reader.type != "LOG":
-        is_signed = survey.proven.of(operand).low < 0
-        safe = nonzero(build, operand, is_signed)
-        return clone_op(reader, build, [safe if t is operand else t for t in reader.inputs])
-    is_root = any(each.type == "SQRT" for each in survey.subgraph.consumers(op.outputs[0]))
-    least = math.log(epsilon)
-    if is_root and survey.producer(operand) is not op:
-        least /= 2
-    return apply(build, "MAXIMUM", apply(build, "LOG", operand), least)
+    safe = nonzero(build, operand, is_signed=survey.proven.of(operand).low < 0)
+    return clone_op(reader, build, [safe if t is operand else t for t in reader.inputs])
 
 
 def safe_factor(build: Builder, survey: Survey, found: Factor) -> Tensor:
@@ -129,8 +173,8 @@ def safe_factor(build: Builder, survey: Survey, found: Factor) -> Tensor:
 
 def unfolded(build: Builder, survey: Survey, found: Folded) -> Tensor:
     op, constant = found
-    factors = values_of(constant)
-    if np.abs(factors).min() < 1 / LARGEST:
+    factors = floats_of(survey.producer, constant)
+    if factors is None or np.abs(factors).min() < 1 / LARGEST:
         raise Declined("a factor has no inverse in float16")
     other = next(tensor for tensor in op.present_inputs if tensor is not constant)
-    return activated(op, build, apply(build, "DIV", other, 1 / factors))
+    return activated(op, build, apply(build, "DIV", other, 1 / factors.astype("f4")))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tflite_tac.analysis.dims import dims
+from tflite_tac.analysis.logarithms import Logarithm
 from tflite_tac.analysis.masks import Softmax
 from tflite_tac.analysis.normalizations import Normalization
 from tflite_tac.analysis.normalized import normalized
@@ -30,6 +31,8 @@ NORMALIZATION, MASK, RESCALE = "safe-normalization", "safe-mask", "rescale-activ
 _FORMULAS: dict[type, tuple[str, str, Callable[[Builder, Survey, Any], Tensor]]] = {
     Softmax: (MASK, "op", formulas.safe_mask),
     checks.Quotient: ("safe-quotient", "end", formulas.safe_quotient),
+    checks.Share: ("safe-quotient", "end", formulas.safe_share),
+    Logarithm: ("safe-log", "op", formulas.safe_log),
     checks.Softplus: ("safe-exp", "log", formulas.safe_softplus),
     checks.SumOfPowers: ("safe-exp", "end", formulas.safe_sum_of_powers),
     checks.Vanishing: ("safe-epsilon", "reader", formulas.safe_epsilon),

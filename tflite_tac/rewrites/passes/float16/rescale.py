@@ -87,6 +87,8 @@ class Rescaling:
                 at for at in (0, 1) if not weights_of(self.survey.producer, op.present_inputs[at])
             ]
             return sorted(computed, key=lambda at: self._size(op.present_inputs[at]))[-1:]
+        if op.type == "DIV" and self._size(op.present_inputs[1]) > ROOMY:
+            return ()
         if op.type in LAYERS:
             return [names.index("input"), names.index("bias")]
         if op.type in MOVERS:
