@@ -1,7 +1,7 @@
 """Run seeded whole graphs on LiteRT's GPU accelerator, before and after --rewrite.
 
 Run it from the repository's root, with a Vulkan driver: python -m scripts.sweep_graphs
-It prints each graph on which the forecast errs, under the seed that `--graph SEED` runs again. It
+It prints each graph that is wrong or has a hazard, under the seed that `--graph SEED` runs again. It
 exits with 1 if more than 0.2% of the graphs pass `check` after --rewrite and are not right in
 float32.
 """
@@ -21,7 +21,9 @@ MOST_MISSED = 0.002
 def verdict(trial: Trial) -> str:
     if trial.result == RIGHT:
         return "false hazard" if trial.hazards else "right"
-    return "reported" if trial.hazards else f"missed, {trial.result}"
+    if trial.hazards:
+        return "reported"
+    return f"missed, {trial.result}{', with a risk' * trial.has_risk}"
 
 
 def main() -> int:
@@ -39,12 +41,15 @@ def main() -> int:
         if gpu.adapter() is None:
             sys.exit("LiteRT finds no GPU; point VK_ICD_FILENAMES at a Vulkan driver")
         tried = ((seed, trials(whole_graph(seed), cpu, gpu, *settings)) for seed in seeds)
-        for seed, found in islice((each for each in tried if each[1]), options.graphs):
+        valid = islice((each for each in tried if each[1]), options.graphs)
+        for done, (seed, found) in enumerate(valid, 1):
             for trial in found:
                 counts[trial.stage, trial.precision, verdict(trial)] += 1
                 if options.graph or trial.hazards or trial.result != RIGHT:
                     where = f"{seed} {trial.stage} {trial.precision}"
                     print(f"{where}: {verdict(trial)} {sorted(trial.hazards)} {trial.details:.150}")
+            if done % 50 == 0:
+                print(f"{done} graphs done")
             sys.stdout.flush()
     print(*(f"{n:6} {' '.join(key)}" for key, n in sorted(counts.items())), sep="\n")
     after = Counter({key[2]: n for key, n in counts.items() if key[:2] == ("after", "float32")})

@@ -101,6 +101,7 @@ class Trial:
     precision: str
     hazards: set
     """The kinds for which `check` fails the model."""
+    has_risk: bool
     result: str
     details: str
 
@@ -122,7 +123,7 @@ def trials(case, cpu, gpu, stages=STAGES, precisions=PRECISIONS):
         if stage == "after":
             data = tflite_tac.annotate(original, rewrite=True).to_bytes()
         for precision in precisions:
-            hazards = hazards_of(tflite_tac.annotate(data, precision=precision).report)
+            report = tflite_tac.annotate(data, precision=precision).report
             result = outcome(data, case, expected, gpu, precision)
-            found.append(Trial(stage, precision, hazards, *result))
+            found.append(Trial(stage, precision, hazards_of(report), bool(report.risks), *result))
     return found
