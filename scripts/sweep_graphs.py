@@ -1,8 +1,8 @@
 """Run seeded whole graphs on LiteRT's GPU accelerator, before and after --rewrite.
 
 Run it from the repository's root, with a Vulkan driver: python -m scripts.sweep_graphs
-It prints each graph that is wrong or has a hazard, under the seed that `--graph SEED` runs again. It
-exits with 1 if more than 0.2% of the graphs pass `check` after --rewrite and are not right in
+It prints each graph that is wrong or has a hazard, under the seed that `--graph SEED` runs again.
+It exits with 1 if more than 0.2% of the graphs pass `check` after --rewrite and are not right in
 float32.
 """
 

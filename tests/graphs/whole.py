@@ -1,4 +1,4 @@
-"""Whole graphs, with branches and shared tensors, and filler ops to bury a small model in."""
+"""Whole graphs, with branches and shared tensors."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -11,10 +11,9 @@ _LARGEST_SOURCE = 1500
 # A composite crashes the Linux wheel, and a computed shape stops nearly every graph from loading.
 _ANY_OP = [op for op in IN_GRAPHS if ":" not in op and op != "SHAPE"]
 _FLOAT_ONLY = [op for op in _ANY_OP if op != "QUANTIZE"]
-HARMLESS = ("TANH", "SIN", "LOGISTIC", "RELU", "ABS", "NEG", "HARD_SWISH", "TRANSPOSE", "RESHAPE")
 
 
-def add_filler(g, tensors, count, op_types=HARMLESS, blocks=()):
+def _grow(g, tensors, count, op_types, blocks):
     """Add about `count` ops, each on one of `tensors` or on what was made from them.
 
     Returns the new tensors. Those that no op reads must become outputs.
@@ -29,7 +28,7 @@ def add_filler(g, tensors, count, op_types=HARMLESS, blocks=()):
         with suppress(Unfit):
             if source.elements > _LARGEST_SOURCE or not fitting:
                 continue
-            if blocks and source.dtype == FLOAT and source.rank < 5 and g.chance(0.45):
+            if source.dtype == FLOAT and source.rank < 5 and g.chance(0.45):
                 g.pick(*blocks)(g, source)
             else:
                 add_op(g, g.pick(*fitting), source)
@@ -44,7 +43,7 @@ def _is_weight(op):
     return op.type == "DEQUANTIZE" and op.inputs[0].is_constant
 
 
-def _results(g, tensors, share=0.0):
+def _results(g, tensors, share):
     """Those that no op reads, and a share of the others."""
     read = {tensor for op in g.ops for tensor in op.inputs}
     return [tensor for tensor in tensors if tensor not in read or g.chance(share)]
@@ -57,30 +56,10 @@ def whole_graph(seed):
     dtype = "INT8" if g.quantizes and g.chance(0.25) else FLOAT
     source = g.data(g.shape(g.pick(2, 3, 3, 4, 4, 4, 4)), dtype)
     op_types = _ANY_OP if g.quantizes else _FLOAT_ONLY
-    tensors = add_filler(g, [source], g.number(10, 36), op_types, BLOCKS)
+    tensors = _grow(g, [source], g.number(10, 36), op_types, BLOCKS)
     if not 10 <= len(g.ops) <= 40:
         return replace(whole_graph(f"{seed}'"), name=f"whole {seed}")
     outputs = _results(g, tensors, g.pick(0, 0, 0.05, 0.2))
     read = {tensor for op in g.ops for tensor in op.inputs}
     g.inputs = [tensor for tensor in g.inputs if tensor in read]
     return g.case(*outputs, name=f"whole {seed}")
-
-
-def buried(case, count, seed=0):
-    """The case's ops in the middle of about `count` harmless ones, under their own names.
-
-    Filler ops go on from those float outputs that none of the case's ops read. The case keeps its
-    inputs and its other outputs, because a hazard may depend on both.
-    """
-    g, (inner, *callees) = new_graph(f"filler {seed}", oddness=0), case.model.subgraphs
-    g.callees, g.float16_weights, g.prefix = callees, False, "filler/"
-    tensors = add_filler(g, [g.data(g.shape(4), FLOAT)], count // 2)
-    g.inputs += inner.inputs
-    g.given |= case.inputs
-    g.ops += inner.ops
-    ends = [t for t in inner.outputs if t.dtype == FLOAT and t.rank > 1 and t not in inner.readers]
-    for end in ends:
-        tensors += add_filler(g, [end], 3, ("NEG",))
-    tensors += add_filler(g, tensors[: count // 2], count + len(inner.ops) - len(g.ops))
-    kept = [tensor for tensor in inner.outputs if tensor not in ends]
-    return g.case(*kept, *_results(g, [*ends, *tensors]), name=f"{case.name} among {count} ops")

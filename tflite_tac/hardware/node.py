@@ -171,20 +171,12 @@ class DelegatedGraph:
         kernel = self.kernels.get(op.key)
         return Node(op, self.subgraph, kernel) if kernel and op.has_operands else None
 
-    def producer(self, tensor: Tensor) -> Node | None:
-        return self.node(self.subgraph.producers.get(tensor))
-
     def readers(self, tensor: Tensor) -> list[int]:
         """Those on the GPU."""
         if tensor not in self._readers:
             everywhere = self.subgraph.readers.get(tensor, ())
             self._readers[tensor] = [position for position in everywhere if position in self.taken]
         return self._readers[tensor]
-
-    def only_reader(self, tensor: Tensor) -> Node | None:
-        """The GPU merges two ops when no other op of its own reads what passes between them."""
-        readers = self.readers(tensor)
-        return self.node(readers[0]) if len(readers) == 1 else None
 
     def exports(self, tensor: Tensor) -> bool:
         """Whether the GPU must hand the tensor over: to the app, or to an op on the CPU."""

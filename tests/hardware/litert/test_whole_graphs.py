@@ -2,8 +2,11 @@
 
 import pytest
 
+import tflite_tac
+from tests.graphs import several
 from tests.graphs.whole import whole_graph
 from tests.hardware.litert.whole_graphs import RIGHT, trials
+from tflite_tac.serde.new_model import model_bytes
 
 
 @pytest.mark.accelerator
@@ -12,3 +15,10 @@ from tests.hardware.litert.whole_graphs import RIGHT, trials
 def test_a_rewritten_graph_has_no_hazard_and_is_right(runtime, seed):
     found = trials(whole_graph(seed), runtime, runtime, stages=["after"])
     assert [(trial.hazards, trial.result) for trial in found] == [(set(), RIGHT)] * 2
+
+
+def test_added_channels_are_followed_past_a_computed_alpha():
+    case = several(lambda g: [g("LOG", [g("PRELU", ["f 1x2x1x2", "f 1x1x2"])])])
+    report = tflite_tac.inspect(model_bytes(case.model), profile="tflite-classic")
+    assert report.forecast.cpu_ops == 0
+    assert "infinite-channels" not in [hazard.kind for hazard in report.hazards]

@@ -185,9 +185,7 @@ class _AddedChannels:
         return _ZEROS if tensor.shape[-1:] > (1,) else _LIKE_REAL
 
     def _elementwise(self, step: Step) -> Added:
-        tensors = step.inputs
-        if step.kind in GPU_BINARY:
-            tensors = self.program.operands(step)
+        tensors = self.program.operands(step) if step.kind in GPU_BINARY else step.inputs[:1]
         operands = [self._operand(step, tensor) for tensor in tensors]
         if all(each.values is None for each in operands):
             return _LIKE_REAL

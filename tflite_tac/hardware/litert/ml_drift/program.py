@@ -10,7 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tflite_tac.graph import Activation, Op, Tensor
-from tflite_tac.graph.ops import LAYERS, REDUCTIONS, SLICES, group
+from tflite_tac.graph.ops import LAYERS, REDUCTIONS, SLICES, UNARY, group
 from tflite_tac.hardware.litert.common.terms import (
     GPU_BINARY,
     Shape,
@@ -18,7 +18,7 @@ from tflite_tac.hardware.litert.common.terms import (
     layout_axes,
     right_aligned,
 )
-from tflite_tac.hardware.node import DelegatedGraph, Node, is_fp16_weight
+from tflite_tac.hardware.node import DelegatedGraph, Kernel, Node, is_fp16_weight
 
 SPLITS = group("SPLIT SPLIT_V UNPACK")
 _RENAMED = {
@@ -31,6 +31,8 @@ _RENAMED = {
     "DEQUANTIZE": "QUANTIZE",
     "SELECT_V2": "SELECT",
 }
+_ONE_INPUT = group(UNARY, "RESHAPE SLICE PAD RESIZE")
+"""Their other operands are read once, when the model is loaded."""
 _ACTIVATIONS = {each.value: each.name for each in Activation}
 
 
@@ -70,7 +72,7 @@ class Program:
 
     def node(self, step: Step) -> Node:
         """The op that the step comes from, with its operands by name."""
-        return Node(step.op, self.graph.subgraph, self.graph.kernels[step.op.key])
+        return Node(step.op, self.graph.subgraph, self.graph.kernels.get(step.op.key, Kernel()))
 
     def of_kind(self, *kinds: str) -> list[Step]:
         return [step for step in self.steps if step.kind in kinds]
@@ -126,7 +128,7 @@ class Program:
 
     def _lower(self, op: Op, position: int) -> None:
         kind = _RENAMED.get(op.type, op.type)
-        inputs = op.present_inputs
+        inputs = op.present_inputs[: 1 if kind in _ONE_INPUT else None]
         if kind != "CONCATENATION":
             inputs = [t for t in inputs if not t.is_constant and t not in self._constants]
         step = Step(kind, op, position, inputs, list(op.outputs))
