@@ -13,9 +13,11 @@ test: .venv/.test .venv/classic
 	TFLITE_TAC_CLASSIC=$(CURDIR)/.venv/classic $(BIN)/pytest -q -n auto $(PYTEST_ARGS)
 
 # The tests of rewrites that need the accelerator, on the oldest LiteRT that has a rule book.
+# The largest models take minutes there, and its CPU gets the grouped hybrid convolution wrong.
 test-oldest: .venv/.test .venv/oldest
 	PYTHONPATH=$(CURDIR)/.venv/oldest TFLITE_TAC_CLASSIC=$(CURDIR)/.venv/classic \
-	$(BIN)/pytest -q -n auto -m accelerator tests/rewrites tests/hardware/litert/test_releases.py
+	$(BIN)/pytest -q -n auto -m accelerator tests/rewrites tests/hardware/litert/test_releases.py \
+		-k 'not (reaches_the_gpu_whole or wide_activations or test_grouped_pointwise)'
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .

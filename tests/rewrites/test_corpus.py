@@ -6,6 +6,8 @@ import tflite_tac
 from tests import corpus
 from tests.fixtures.intact import assert_extras_survive
 from tests.rewrites.harness import rewritten
+from tflite_tac.hardware.litert.releases import NEWEST
+from tflite_tac.runtime.target import installed_target
 from tflite_tac.serde.reader import read_model
 from tflite_tac.verification.verify import verify_in
 
@@ -61,7 +63,10 @@ def test_a_model_reaches_the_gpu_whole(name, runtime):
 @pytest.mark.accelerator
 @corpus.each_model("cases")
 def test_a_case_loads_and_is_right_on_the_gpu(path, runtime):
-    result = rewritten(path.read_bytes(), rewrite=True, static_shapes=True)
+    # A case may have a fault on an older release, which is only mended if that release is named.
+    release = installed_target().runtime_version
+    named = None if release == NEWEST else release
+    result = rewritten(path.read_bytes(), rewrite=True, static_shapes=True, runtime_version=named)
     result.verify(runtime, gpu=True)
 
     graph = result.subgraph

@@ -145,3 +145,11 @@ def test_newer_kernels_get_a_warning_and_raise_the_declared_version():
 def test_a_case_that_the_classic_delegate_reads_is_still_read(path, classic):
     result = rewritten(path.read_bytes(), rewrite=True)
     assert classic.load(result.after).reads >= classic.load(result.before).reads
+
+
+def test_a_new_fallback_on_a_runtime_that_ran_the_whole_model_gets_a_warning(classic):
+    inverted = several(lambda g: [g("GATHER", ["f 1x9", [*range(8, -1, -1)]], axis=1)]).model
+    result = rewritten(inverted, rewrite=True, runtime_version="2.2")
+    assert classic.load(result.before).cpu_ops == 0 < classic.load(result.after).cpu_ops
+    (warning,) = warnings(result)
+    assert "on the classic GPU delegate the rewritten model falls back to the CPU" in warning

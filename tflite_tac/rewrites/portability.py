@@ -42,6 +42,8 @@ from tflite_tac.rewrites.selection import Selection
 
 OLDEST_KERNELS: Release = (2, 14, 0)
 """A model may come to need this release of TensorFlow Lite, the last of tflite-runtime."""
+_FALLS_BACK = "falls-back"
+"""The model ran on that runtime's GPU alone, and now needs the CPU too."""
 _MAX_ROUNDS = 4
 
 
@@ -154,6 +156,7 @@ class Portability:
                 text = f"the rewritten model needs a newer runtime: {hazard.message}"
             else:
                 effect = "does not load" if hazard.effect == LOAD_FAILURE else "is wrong"
+                effect = "falls back to the CPU" if hazard.kind == _FALLS_BACK else effect
                 text = f"on {runtime.name} the rewritten model {effect}: {hazard.message}"
             found.setdefault(hazard.kind, f"{text}; no other form was found")
         return list(found.values())
@@ -164,12 +167,30 @@ class Portability:
         return _gravity(self.harms(new)) < _gravity(self.harms(old))
 
     def _harms_on(self, runtime: OtherRuntime, candidate: Candidate) -> list[Harm]:
-        seen = {(h.hazard.kind, h.subgraph, h.ops) for h in _striking(candidate.forecast)}
-        found = [
-            each
-            for each in _striking(self._forecast_on(runtime, candidate.forecast.model))
-            if (each.hazard.kind, each.subgraph, each.ops) not in seen
+        there = self._forecast_on(runtime, candidate.forecast.model)
+        return self._new_hazards(runtime, there, candidate) + self._new_refusals(runtime, there)
+
+    def _new_refusals(self, runtime: OtherRuntime, there: Forecast) -> list[Harm]:
+        """They stop an app that allows the GPU alone, so they count if the original had none."""
+        if not there.cpu_ops:
+            return []
+        original = self._original_on(runtime)
+        if original.cpu_ops or original.loads is False:
+            return []
+        return [
+            Harm(runtime, _fallback(op, verdict), index, (position,))
+            for index, table in enumerate(there.tables)
+            for position, (op, verdict) in enumerate(
+                zip(table.subgraph.ops, table.verdicts[0], strict=True)
+            )
+            if verdict.refusals
         ]
+
+    def _new_hazards(
+        self, runtime: OtherRuntime, there: Forecast, candidate: Candidate
+    ) -> list[Harm]:
+        seen = {(h.hazard.kind, h.subgraph, h.ops) for h in _striking(candidate.forecast)}
+        found = [h for h in _striking(there) if (h.hazard.kind, h.subgraph, h.ops) not in seen]
         if not found:
             return []
         original = self._original_on(runtime)
@@ -265,9 +286,12 @@ class _Strict(Support):
 
     def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
         own = self._support.verdict(op, subgraph)
-        hazards = [
-            h for each in self._judge.runtimes for h in each.gpu.verdict(op, subgraph).hazards
-        ]
+        hazards: list[Hazard] = []
+        for runtime in self._judge.runtimes:
+            verdict = runtime.gpu.verdict(op, subgraph)
+            hazards += verdict.hazards
+            if verdict.refusals and runtime.is_promised and not own.refusals:
+                hazards.append(_fallback(op, verdict))
         if newer := self._judge.newer_version(op):
             hazards.append(newer)
         return Verdict(own.refusals, (*own.hazards, *hazards))
@@ -281,9 +305,14 @@ def given_up(harm: Harm) -> str:
     )
 
 
-def _gravity(harms: Sequence[Harm]) -> tuple[int, int]:
-    """Those on promised runtimes, and then all."""
-    return sum(bool(harm.runtime and harm.runtime.is_promised) for harm in harms), len(harms)
+def _fallback(op: Op, verdict: Verdict) -> Hazard:
+    return Hazard(_FALLS_BACK, LOAD_FAILURE, f"{op.label} is refused, as {verdict.refusals[0]}")
+
+
+def _gravity(harms: Sequence[Harm]) -> tuple[int, ...]:
+    """How many there are on promised runtimes, how many are worse than a fallback, and all."""
+    promised = sum(bool(harm.runtime and harm.runtime.is_promised) for harm in harms)
+    return promised, sum(harm.hazard.kind != _FALLS_BACK for harm in harms), len(harms)
 
 
 def _striking(forecast: Forecast) -> list[PlacedHazard]:

@@ -28,9 +28,10 @@ class Differences:
     rules: Rules
     """The accelerator's further requirements and hazards."""
     without: tuple[str, ...] = ()
-    """Requirements that it does not have yet."""
+    """Requirements and GPU kernels that it does not have yet."""
     cpu_versions: Mapping[str, int] = field(default_factory=dict)
-    """The ops whose CPU kernels end at a lower version."""
+    gpu_versions: Mapping[str, int] = field(default_factory=dict)
+    """The ops whose kernels end at a lower version."""
 
 
 def _seen(release: str) -> str:
@@ -150,6 +151,7 @@ OLDER = {
     "2.3": Differences(
         up_to_2_3,
         without=("equal_batches",),
+        gpu_versions={"DEQUANTIZE": 3, "QUANTIZE": 2},
         cpu_versions={
             "BATCH_MATMUL": 4,
             "BROADCAST_TO": 4,
@@ -195,14 +197,13 @@ def in_release(book: Support, release: str) -> Support:
 
 
 def _one_release_back(book: RuleBook, release: str) -> RuleBook:
-    changes = OLDER[release]
-    if book.name == ML_DRIFT.name:
-        return book.extended(changes.rules, without=changes.without, release=release)
+    changes, is_gpu = OLDER[release], book.name == ML_DRIFT.name
     lowered = {
         op: book.kernels[op]._replace(highest_version=version)
-        for op, version in changes.cpu_versions.items()
+        for op, version in (changes.gpu_versions if is_gpu else changes.cpu_versions).items()
     }
-    return book.extended(kernels=lowered, release=release)
+    book = book.extended(kernels=lowered, release=release)
+    return book.extended(changes.rules, without=changes.without) if is_gpu else book
 
 
 OLDEST_ML_DRIFT = in_release(ML_DRIFT, RELEASES[-1])
