@@ -40,7 +40,8 @@ from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.verification.verify import verify_in
 
 PRECISION = os.environ.get("PRECISION")
-HAS_PROFILER = tuple(map(int, version("ai-edge-litert").split(".")[:2])) >= (2, 4)
+RELEASE = version("ai-edge-litert")
+HAS_PROFILER = tuple(map(int, RELEASE.split(".")[:2])) >= (2, 4)
 
 
 def _retried(find):
@@ -78,7 +79,7 @@ def follows(runtime, profiler, folder, *models):
     counts = Counter()
     for model in map(Path, models):
         try:
-            result = on_both_devices(model)
+            result = on_both_devices(model, runtime_version=RELEASE)
         except tflite_tac.ModelError:
             counts["can't be annotated"] += 1
             continue
