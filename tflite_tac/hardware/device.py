@@ -16,7 +16,7 @@ CPU, GPU = "CPU", "GPU"
 FLOAT16, FLOAT32 = PRECISIONS = ("float16", "float32")
 """What a device computes in. An app gets the first on the GPU, unless it asks for the second."""
 
-WITHOUT_XNNPACK = 2.5
+WITHOUT_XNNPACK = 4.8
 """docs/enforce-plan.md has the measurement."""
 
 Effect = Literal["wrong-output", "load-failure"]
