@@ -102,3 +102,10 @@ def test_the_table_has_the_true_file_sizes_and_growth_is_warned_of():
 def test_a_shortened_name_keeps_its_layer_number(name, kept):
     shown = short_name(name, 48)
     assert (len(shown), kept in shown, shown[-6:]) == (48, True, name[-6:])
+
+
+def test_an_int32_op_is_not_blamed_on_int64():
+    g = GraphBuilder()
+    x = g.op("CUMSUM", [g.input([1, 8], "INT32"), g.ints(1)])
+    (blocker,) = tflite_tac.inspect(model_bytes(g.model(x))).blockers
+    assert "64" not in blocker.obstacle and "FLOAT32" in blocker.way_out

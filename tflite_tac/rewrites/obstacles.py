@@ -28,6 +28,7 @@ _WAYS_OUT = (
     ("at run time|is not a .*constant", "make that operand constant in the source model"),
     ("INT64", "convert with 32-bit indices, as with litert_torch.convert(enable_x64=False)"),
     ("INT16|UINT8", "quantize to INT8, or convert in float"),
+    ("INT32", "cast to FLOAT32 around it in the source model, if its values stay below 2,048"),
     ("FLOAT64|COMPLEX", "compute in FLOAT32"),
     (r"rank [5-9]", "reshape to four axes or fewer in the source model"),
     ("", "express it with other ops in the source model"),
@@ -94,7 +95,7 @@ class Obstacles:
         left = [new for new in outcome.ops if legalizer.score(new, _FIRST_DEVICE) != LEGAL]
         if not outcome.applied:
             reason = self._nearest_decline(legalizer, op, refusal)
-            return False, reason, _way_out(f"{refusal} {reason}")
+            return False, reason, _way_out(refusal, reason)
         name = outcome.applied[0].rule.name
         if left:
             reason = f"rule {name} would leave {left[0].label} on the CPU"
@@ -120,7 +121,7 @@ class Obstacles:
         rules = [
             rule
             for rule in self._rules.by_device[_FIRST_DEVICE].for_type(op.type)
-            if not rule.mends and (len(rule.op_types) in range(1, 6) or words & _words(rule.name))
+            if not rule.mends and (len(rule.op_types) in range(1, 6) or words & _subject(rule))
         ]
         if not rules:
             return f"no rule replaces such a {op.label}"
@@ -134,6 +135,11 @@ class Obstacles:
         return f"rule {rule.name} {f'declines: {reason}' if reason else 'gives refused ops too'}"
 
 
+def _subject(rule: Rule) -> set[str]:
+    """What a rule for many ops starts from: int64-to-int32 is not about INT32 ops."""
+    return _words(rule.name.partition("-to-")[0])
+
+
 def _words(text: str) -> set[str]:
     return {word[:7] for word in re.findall(r"[a-z][a-z0-9]{3,}", text.lower())} - _EMPTY_WORDS
 
@@ -141,5 +147,7 @@ def _words(text: str) -> set[str]:
 _EMPTY_WORDS = {"input", "output", "this", "that", "which", "have", "here", "kernel", "with"}
 
 
-def _way_out(text: str) -> str:
+def _way_out(refusal: str, reason: str = "") -> str:
+    """Types count only in the refusal, since a rule's reason may name one that the op lacks."""
+    text = f"{refusal} {re.sub(r'[A-Z]+[0-9]+', '', reason)}"
     return next(way_out for pattern, way_out in _WAYS_OUT if re.search(pattern, text))
