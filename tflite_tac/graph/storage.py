@@ -21,13 +21,18 @@ _SHELF_BYTES = 64 * 2**20
 _SLAB_ELEMENTS = 2**20
 
 
-def stored(values: NDArray[Any], dtype: np.dtype[Any]) -> memoryview:
-    """The values as read-only bytes of that type, in memory only if they are few."""
+def stored(
+    values: NDArray[Any], dtype: np.dtype[Any], source: memoryview | None = None
+) -> memoryview:
+    """The values as read-only bytes of that type, in memory only if they are few.
+
+    If they are a view of a `source`, its pages are handed back on the way.
+    """
     size = values.size * dtype.itemsize
     if size >= LARGE_BYTES:
         # Without a temporary folder, or with a full one, memory has to do.
         with suppress(OSError), _LOCK:
-            return _Shelf.with_room(size).put(_slabs(values, dtype), size)
+            return _Shelf.with_room(size).put(_slabs(values, dtype), size, source)
     return memoryview(np.asarray(values, dtype).tobytes())
 
 
@@ -72,10 +77,12 @@ class _Shelf:
             shelf = cls._current = cls(max(size, _SHELF_BYTES))
         return shelf
 
-    def put(self, slabs: Iterator[bytes], size: int) -> memoryview:
+    def put(self, slabs: Iterator[bytes], size: int, source: memoryview | None) -> memoryview:
         start = self._file.seek(self._used)
         self._used += size + -size % 64
         for slab in slabs:
+            if source:
+                will_read(source, len(slab))
             if self._file.write(slab) != len(slab):
                 raise OSError("the temporary folder is full")
         return self._view[start : start + size]

@@ -1,5 +1,6 @@
 """Rewrite a model, by the stages of PIPELINE in order."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -11,6 +12,7 @@ from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
 from tflite_tac.rewrites.passes.result import PassResult
 from tflite_tac.rewrites.passes.static_shapes import with_given_shapes, with_static_shapes
+from tflite_tac.rewrites.passes.tied_weights import with_shared_tables
 from tflite_tac.rewrites.portability import Harm, Portability, given_up
 from tflite_tac.rewrites.precision import made_safe
 from tflite_tac.rewrites.restructure import Restructuring, forcibly_inlined
@@ -136,6 +138,18 @@ def keep_portable(start: Candidate, run: Run) -> Candidate:
     return best.after(PassResult(best.forecast.model, warnings=run.portability.warnings(best)))
 
 
+def share_tables(start: Candidate, run: Run) -> Candidate:
+    """It only makes the file smaller, so it is kept if nothing else gets worse."""
+    if not any(step.rule == "split-large-table" for step in start.steps):
+        return start
+    shared = start.after(with_shared_tables(start.forecast.model))
+    new, old = (
+        (*each.faults, each.forecast.cpu_ops, len(run.portability.harms(each)), each.burdens.size)
+        for each in (shared, start)
+    )
+    return shared if all(map(operator.le, new, old)) else start
+
+
 def update_metadata(start: Candidate, run: Run) -> Candidate:
     return start.after(with_true_metadata(start.forecast.model, run.original))
 
@@ -169,5 +183,6 @@ PIPELINE: tuple[Stage, ...] = (
     apply_forced_rules,
     safe_in_float16(restructure, legalize, if_it_pays(fix_shapes)),
     keep_portable,
+    share_tables,
     update_metadata,
 )

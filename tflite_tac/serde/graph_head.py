@@ -58,6 +58,7 @@ class _GraphWriter:
         ]
         self.names = _Names({tensor.name for tensors in file.tensors for tensor in tensors})
         self.indices: dict[Subgraph, dict[Tensor, int]] = {}
+        self.by_content: dict[bytes, int] = {}
         # A tensor that shows a stored buffer in another shape shares it.
         self.buffers = {
             id(data): index for index, data in enumerate(file.buffers) if index and data
@@ -201,7 +202,11 @@ class _GraphWriter:
 
     def _buffer_for(self, data: memoryview) -> int:
         if id(data) not in self.buffers:
-            self.buffers[id(data)] = self.root.add_buffer(self.writer, {schema.Buffer.data: data})
+            # Rules repeat the same few shapes, axes and scalars.
+            if (content := bytes(data)) not in self.by_content:
+                fields = {schema.Buffer.data: data}
+                self.by_content[content] = self.root.add_buffer(self.writer, fields)
+            self.buffers[id(data)] = self.by_content[content]
         return self.buffers[id(data)]
 
     def _old(self, position: int) -> Ref:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from tflite_tac.analysis.dims import dims, normal_axis, with_size
-from tflite_tac.graph import Op, Quantization, Tensor
+from tflite_tac.graph import Op, Quantization, Tensor, storage
 from tflite_tac.graph.facts import dequantizes_constant
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.rewrites.builder import Builder, Declined, operands
@@ -79,7 +79,7 @@ def _aligned(size: int) -> int:
 
 
 def _cut(build: Builder, tensor: Tensor, axis: int, first: int, end: int) -> Tensor:
-    """Part of a constant, with its DEQUANTIZE if it has one. Leading rows stay a view."""
+    """Part of a constant, with its DEQUANTIZE if it has one."""
     shape = with_size(tensor.shape, axis, end - first)
     before = None if tensor.is_constant else build.producer(tensor)
     if before and dequantizes_constant(before):
@@ -93,7 +93,8 @@ def _cut(build: Builder, tensor: Tensor, axis: int, first: int, end: int) -> Ten
         raise Declined("its packed values would be cut within a byte")
     rows = np.frombuffer(tensor.data, np.uint8, tensor.nbytes)
     rows = rows.reshape(math.prod(tensor.shape[:axis]), -1)
-    data = np.ascontiguousarray(rows[:, first * step_bits // 8 : end * step_bits // 8]).ravel().data
+    part = rows[:, first * step_bits // 8 : end * step_bits // 8]
+    data = storage.stored(part, part.dtype, tensor.data)
     if scales and scales.per_channel and scales.axis == axis:
         scales = Quantization(scales.scale[first:end], scales.zero_point[first:end], axis)
-    return Tensor(f"{build.name}/const", tensor.dtype, shape, (), scales, data.toreadonly())
+    return Tensor(f"{build.name}/const", tensor.dtype, shape, (), scales, data)
