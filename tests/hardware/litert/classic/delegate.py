@@ -79,7 +79,8 @@ class ClassicDelegate(Closing):
         error, _, log = self._ask("load", str(self._path), False)
         if error.startswith("crashed") or "doesn't specify dim" in error:
             return None
-        if found := _NO_CPU_KERNEL.search(log):
+        # After a failure of the delegate, the CPU may fail to take the ops back.
+        if found := _NO_CPU_KERNEL.search(log.partition("TfLiteGpuDelegate Prepare")[0]):
             return Loading(False, remarks=found[0])
         if found := _READER_ERROR.search(log):
             return Loading(True, remarks=found[0])
