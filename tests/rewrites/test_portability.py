@@ -91,7 +91,7 @@ def test_naming_an_old_release_mends_its_hazards(kind, runtime):
 def test_an_op_that_the_classic_delegate_fails_on_is_kept_off_it(runtime, classic):
     result = rewritten(EMBEDDING, rewrite=True)
     assert (result.report.forecast.cpu_ops, warnings(result)) == (0, [])
-    assert classic.load(result.after).reads
+    assert classic.load(result.after).loads
     result.verify(runtime, gpu=True)
 
     plain = rewritten(EMBEDDING, rewrite=True, skip_rule="keep-off-classic")

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 from tflite_tac.analysis.dims import dims, fixed, merged, normal_axis, with_size
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, Declined, check_size, ints_of, operands, values_of
-from tflite_tac.rewrites.emit.basics import cast, clone_op, filled, positions, take
+from tflite_tac.rewrites.emit.basics import (
+    MAX_MADE_UP_BYTES,
+    cast,
+    clone_op,
+    filled,
+    positions,
+    take,
+)
 from tflite_tac.rewrites.emit.slices import padded
 from tflite_tac.rewrites.emit.weights import reshaped
 from tflite_tac.rewrites.rule import rule
@@ -30,8 +37,17 @@ def flatten_gather(op: Op, build: Builder) -> Tensor:
     elif indices.rank == 1 and (indices.dtype == "INT32" or not indices.is_constant):
         raise Declined("its indices are a vector already")
     else:
+        if axis == 0 and _is_small_embedding(table) and dims(indices)[:-1] == (1,):
+            # The result then keeps its first axis of 1, which OpenGL needs, and takes no RESHAPE.
+            table, axis = build.reshape(table, (1, *table.shape)), 1
         found = _gather(build, table, build.reshape(indices, [merged(dims(indices))]), axis)
     return build.reshape(found, dims(op.outputs[0]))
+
+
+def _is_small_embedding(table: Tensor) -> bool:
+    """A large table stays a matrix, which other rules can split."""
+    is_plain = table.data is not None and table.dtype == "FLOAT32" and not table.sparsity
+    return is_plain and table.rank == 2 and table.nbytes <= MAX_MADE_UP_BYTES
 
 
 @rule("gather-nd-to-gather", "GATHER_ND")
