@@ -363,6 +363,10 @@ EXAMPLES = {
         one("SUB", ["f 5x6", "cf 1x5x6"], "1x5x6"),
         one("SUB", ["f 1x6", "cf 1x5x6"], "1x5x6"),
     ),
+    "low-rank-input, by one value": (
+        one("MUL", ["f 3x2", "cf 1x1x1"], "1x3x2"),
+        one("MUL", ["f 3x2", "cf 1x1"], "3x2"),
+    ),
     "low-rank-integer-constant": (one("ADD", ["i 5x6", "ci 6"]), one("ADD", ["i 5x6", "ci 1x6"])),
     "lstm-cells": (lstm(3), lstm(4)),
     "many-constants": (shifted(17), shifted(16)),

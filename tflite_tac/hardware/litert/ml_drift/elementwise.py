@@ -167,8 +167,8 @@ def _is_uniform(node: Node, constant: Tensor) -> bool:
 )
 def low_rank_input(node: Node) -> str | None:
     """A runtime input has lower rank than the constant, and its first axis is longer than 1."""
-    runtime, constant = _runtime_and_constant(node) or (None, None)
-    if runtime and constant and _misplaced(node, runtime):
+    runtime, constant = sorted((node["left"], node["right"]), key=lambda t: t.is_constant)
+    if constant.is_constant and not runtime.is_constant and _misplaced(node, runtime):
         return f"the GPU broadcasts {list(runtime.shape)} wrongly against {list(constant.shape)}"
     return None
 
@@ -285,12 +285,17 @@ def pow_negative_base(node: Node) -> str | None:
     return f"the GPU can't raise a negative base to the power {float(whole[0]):g}"
 
 
-@rules.hazard(SELECTS, "select-scales", WRONG_OUTPUT, "give the branches the output's scale")
+@rules.hazard(
+    group(SELECTS, "MAXIMUM MINIMUM"),
+    "select-scales",
+    WRONG_OUTPUT,
+    "give the inputs the output's scale",
+)
 def select_scales(node: Node) -> str | None:
-    """A quantized branch has another scale or zero point than the output. The CPU copies the
-    stored integers, and the GPU the real values."""
+    """A quantized input has another scale or zero point than the output. The CPU picks among the
+    stored integers, and the GPU among the real values."""
     wanted = node.output.quantization
-    for branch in (node["then"], node["else"]) if node.output.dtype in ("INT8", "UINT8") else ():
+    for branch in node.present_inputs[-2:] if node.output.dtype in ("INT8", "UINT8") else ():
         found = branch.quantization
         if (
             found
