@@ -91,6 +91,6 @@ def test_made_up_inputs_show_a_fault_that_needs_such_values(runtime, case):
 
 def test_a_basic_lstm_can_be_kept_on_the_cpu(runtime):
     """Its kernel keeps state in its inputs, and fails if a call has passed them."""
-    model = model_bytes(buried(EXAMPLES["lstm-cells"][0], filler=3).case.model)
+    model = model_bytes(buried(EXAMPLES["lstm-cells"][0], depth="outputs", filler=3).case.model)
     result = tflite_tac.annotate(model, enforce_plan=True, strategy="greedy", pin_type="LSTM=CPU")
     assert verify_in(runtime, model, result.to_bytes())
