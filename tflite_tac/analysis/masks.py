@@ -16,6 +16,7 @@ from tflite_tac.analysis.patterns import (
     scaling,
     with_scalar,
 )
+from tflite_tac.analysis.propagation import computed_constant
 from tflite_tac.analysis.ranges import ANY_VALUE, type_range
 from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.graph.facts import moved
@@ -135,11 +136,13 @@ def may_mask_a_row(producer: Producer, softmax: Softmax, least: float) -> bool:
     if more or softmax.op.type == "SUB" or any(o.type not in keeps_rows for o in softmax.carriers):
         return True
     if mask.op.type in SELECTS:
-        flags = mask.switch.values()
+        flags = computed_constant(producer, mask.switch)
         masked = None if flags is None else flags == (mask.op.inputs[1] is mask.constant)
     else:
         values = floats_of(producer, mask.switch) if mask.op.type != "MUL" else None
         masked = None if values is None else np.abs(values) >= least
+    if masked is not None and not masked.any():
+        return False
     if masked is None or masked.shape[-1:] != softmax.logits.shape[-1:]:
         return True
     return bool(masked.all(axis=-1).any())

@@ -1,7 +1,7 @@
 """The shapes that a model's tensors take when its inputs have their stored sizes."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,7 +16,7 @@ from tflite_tac.analysis.resizing import unmarked_inputs
 from tflite_tac.analysis.shapes import SHAPES, misfit, output_shapes
 from tflite_tac.analysis.unknown import Malformed, Unknown
 from tflite_tac.graph import Activation, Model, Op, Quantization, Subgraph, Tensor
-from tflite_tac.graph.facts import unknown_parts
+from tflite_tac.graph.facts import is_pure, unknown_parts
 from tflite_tac.graph.ops import group
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.limits import MAX_SUBGRAPH_NESTING, MAX_UNROLLED_OPS, MAX_UNROLLED_STEPS
@@ -77,6 +77,32 @@ def output_facts(facts: OpFacts) -> list[Fact]:
 
 # Several passes ask about one model, and a model never changes.
 _PROVEN = WeakKeyDictionary[Model, dict[tuple[int, bool], Shapes]]()
+
+
+def computed_constant(
+    producer: Callable[[Tensor], Op | None], tensor: Tensor, depth: int = 8
+) -> Array | None:
+    """The values of a tensor that a few ops compute from constants alone."""
+    op = producer(tensor)
+    if (
+        op is None
+        or not depth
+        or not is_pure(op)
+        or op.type not in FOLDABLE
+        or tensor.elements > 2**20
+    ):
+        return stored_values(tensor)
+    facts = []
+    for each in op.inputs:
+        values = computed_constant(producer, each, depth - 1) if each else None
+        if each and values is None:
+            return None
+        facts.append(Fact(each.shape if each else None, values))
+    try:
+        shapes = [output.shape for output in op.outputs]
+        return output_values(op_facts(op, facts), shapes)[op.outputs.index(tensor)]
+    except (Unknown, ArithmeticError, LookupError, ValueError):
+        return None
 
 
 def proven_shapes(

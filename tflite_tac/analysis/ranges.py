@@ -15,6 +15,7 @@ from tflite_tac.analysis.patterns import (
     is_below_peak,
     lines_up,
     made_by,
+    scalar_of,
     scaling,
     with_scalar,
 )
@@ -168,13 +169,28 @@ def _truncated(values: Range) -> Range:
 
 def _share_of_peak(producer: Producer, bound: Tensor, source: Tensor) -> float:
     """A number k such that `bound` is positive and at least k * |source|, or 0."""
-    floor = made_by(producer, behind_reshapes(producer, bound), ("MAXIMUM",))
+    exact = _before_power_of_two(producer, behind_reshapes(producer, bound))
+    floor = made_by(producer, behind_reshapes(producer, exact or bound), ("MAXIMUM",))
     tensor, least = (floor and with_scalar(producer, floor)) or (bound, 0)
     scale = made_by(producer, tensor, ("MUL",))
     tensor, share = (scale and scaling(producer, scale)) or (tensor, 1)
     top = made_by(producer, behind_reshapes(producer, tensor), ("REDUCE_MAX",))
     size = top and lines_up(bound, top) and made_by(producer, top.present_inputs[0], ("ABS",))
+    share /= 4 if exact else 1
     return max(share, 0) if least > 0 and size and size.inputs[0] is source else 0
+
+
+def _before_power_of_two(producer: Producer, tensor: Tensor) -> Tensor | None:
+    """The x of POW(4, FLOOR(LOG(x) / LOG(4)))."""
+    power = made_by(producer, tensor, ("POW",))
+    if not power or scalar_of(producer, power.present_inputs[0]) != 4:
+        return None
+    whole = made_by(producer, power.present_inputs[1], ("FLOOR",))
+    scale = whole and made_by(producer, whole.present_inputs[0], ("MUL",))
+    scaled = scale and scaling(producer, scale)
+    log = scaled and made_by(producer, scaled[0], ("LOG",))
+    is_binary = scaled and math.isclose(scaled[1] * math.log(4), 1, rel_tol=1e-6)
+    return log.inputs[0] if log and is_binary else None
 
 
 def _activated(op: Op, found: Range) -> Range:

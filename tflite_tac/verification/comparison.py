@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.model import entry_points
 from tflite_tac.graph.ops import RANDOM
 from tflite_tac.hardware.device import FLOAT16, FLOAT32
+from tflite_tac.hardware.float16.survey import Survey
 from tflite_tac.placement.calls import call_count, unlogged_cpu_ops
 from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
@@ -276,11 +277,22 @@ class Comparison:
             return max(self.tolerance, on_gpu) if is_second else self.tolerance
         if backend in (GPU, GPU_FLOAT16):
             return on_gpu
-        if self.is_lossy or (self.is_quantized and backend != self._judge):
+        if self.is_lossy or self._rounds_anew or (self.is_quantized and backend != self._judge):
             return LOOSE_TOLERANCE
         if is_label(tensor) or not tensor.dtype.startswith(("FLOAT", "COMPLEX")):
             return 0.0
         return FLOAT_TOLERANCE
+
+    @cached_property
+    def _rounds_anew(self) -> bool:
+        """Whether a LayerNorm has got its fused form, in a model that quantizes its result."""
+        before, after = (
+            [Survey(subgraph, None, fuses_layer_norm=True) for subgraph in file.model.subgraphs]
+            for file in (self.original, self.other)
+        )
+        if not any(each.requantizes for each in before):
+            return False
+        return sum(len(each.fused) for each in after) > sum(len(each.fused) for each in before)
 
     def _spread(self, key: str, name: str) -> float:
         """How much an output of the original depends on the kernels alone."""
@@ -322,6 +334,11 @@ class Comparison:
         ops = (op.type for subgraph in self.original.model.subgraphs for op in subgraph.ops)
         if random := sorted(RANDOM.intersection(ops)):
             self.notes.append(f"Without a seed of its own, {random[0]} differs from run to run.")
+        if self._rounds_anew and self.tolerance is None:
+            self.notes.append(
+                "The other model rounds its LayerNorms differently, and quantizing can make a "
+                "whole step of that, so the tolerance is looser."
+            )
         if self.is_lossy and self.tolerance is None:
             self.notes.append("A lossy rewrite made the other model, so the tolerance is looser.")
 

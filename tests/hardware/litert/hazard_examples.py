@@ -142,6 +142,10 @@ def power(exponent, before="SIN"):
     return several(lambda g: [g("POW", [g(before, ["f 2x4"]), g.constant(exponent)])])
 
 
+def power_of(base):
+    return several(lambda g: [g("POW", [g.constant(base), "f 2x4"], "2x4")])
+
+
 def minus(values):
     return several(lambda g: [g("SUB", ["f 1x3x3x4", g.constant(values)], "2x3x3x4")])
 
@@ -411,6 +415,8 @@ EXAMPLES = {
         one("PAD", ["f 2x3x4", [NONE, ONCE, NONE]], "2x5x4"),
         one("PAD", ["f 1x3x4", [NONE, ONCE, NONE]], "1x5x4"),
     ),
+    "pow-constant-base": (power_of(2), power_of(4)),
+    "pow-constant-base, of one and a half": (power_of(1.5), power_of(2.5)),
     "pow-negative-base": (power(4), power(3)),
     "pow-negative-base, by the base": (power(4), power(4, before="ABS")),
     "pow-negative-base, for each channel": (power([2, 3, 2, 3]), power([2, 3, 2, 3], "ABS")),

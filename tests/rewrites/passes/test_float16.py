@@ -7,6 +7,7 @@ import tflite_tac
 from tests import corpus
 from tests.hardware.float16.examples import HARMFUL, HARMLESS, TOKENS, WIDE, Formula, softplus
 from tests.rewrites.harness import float16_error, rewritten
+from tflite_tac.graph import Quantization
 from tflite_tac.graph.model import entry_points
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
@@ -141,3 +142,39 @@ def test_a_known_fault_is_reported_and_mended(path, runtime):
         result = rewritten(result.before, rewrite=True, inputs=inputs)
     assert not result.report.hazards + result.report.risks
     assert float16_error(runtime, result.before, result.after, inputs) < 0.02
+
+
+def before_dynamic_range_layer(example):
+    g = Formula()
+    x = g.view(example.build(g, g.input(example.shape, name="x")), 6, 32)
+    scale = Quantization((0.01,), (0,))
+    weights = g.constant(g.rng.integers(-127, 128, (32, 32)), "INT8", scale)
+    return g.model(g.op("FULLY_CONNECTED", [x, weights, None]), x)
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("name", ["rms_norm", "l2_norm_of_tensorflow", "divided_by_deviation"])
+def test_no_bit_changes_where_activations_are_quantized(name, runtime):
+    example = HARMFUL[name]
+    result = rewritten(before_dynamic_range_layer(example), rewrite=True)
+    assert not result.report.hazards + result.report.risks
+    for size in (1e-3, 1, 3e4):
+        judged = verify_in(runtime, result.before, result.after, inputs=example.inputs(size))
+        assert {each.error for each in judged.outputs if each.backend == "CPU"} == {0}
+        assert float16_error(runtime, result.before, result.after, example.inputs(size)) < 0.02
+
+
+def test_verify_allows_a_step_only_after_a_layer_norm_was_fused(runtime):
+    result = rewritten(before_dynamic_range_layer(HARMFUL["layer_norm_of_pytorch"]), rewrite=True)
+    fused, same = (
+        verify_in(runtime, result.before, each) for each in (result.after, result.before)
+    )
+    assert (fused.outputs[0].tolerance, same.outputs[0].tolerance) == (0.05, 1e-5)
+    assert "rounds its LayerNorms differently" in str(fused)
+
+
+def test_a_mask_that_is_computed_from_constants_and_masks_nothing_is_no_risk():
+    g = Formula()
+    keep = g.op("GREATER_EQUAL", [g.ints(np.arange(32)), g.ints(0)], dtype="BOOL")
+    model = g.model(g.softmax(g.ADD(g.input(TOKENS), g.SELECT_V2(keep, 0, -np.inf))))
+    assert "safe-mask" not in rewritten(model, rewrite=True).rules

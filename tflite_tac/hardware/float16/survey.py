@@ -12,6 +12,7 @@ from tflite_tac.analysis.normalizations import Normalization, normalizations
 from tflite_tac.analysis.patterns import made_by, scaling
 from tflite_tac.analysis.ranges import Range, Ranges
 from tflite_tac.graph import Activation, Op, Subgraph, Tensor
+from tflite_tac.graph.facts import inference_type
 from tflite_tac.graph.ops import COMPARISONS, MOVERS, SELECTS, group
 
 LARGEST = 65504.0
@@ -60,6 +61,17 @@ class Survey:
     @cached_property
     def softmaxes(self) -> list[Softmax]:
         return list(softmaxes(self.subgraph, LARGEST))
+
+    @cached_property
+    def requantizes(self) -> bool:
+        """Whether computed floats are rounded to integers, as by a dynamic-range layer."""
+        return any(
+            op.present_inputs[0].dtype == "FLOAT32"
+            and (op.type in ("QUANTIZE", "FAKE_QUANT") or inference_type(op) == "HYBRID")
+            and op.inputs[0] not in self.subgraph.inputs
+            for op in self.subgraph.ops
+            if op.has_operands and op.type != "EMBEDDING_LOOKUP"
+        )
 
     @cached_property
     def fused(self) -> set[Op]:

@@ -18,6 +18,8 @@ from tflite_tac.rewrites.builder import Builder
 # Past this many values, the mean of one square of 1 and many zeros would lose digits.
 _LONG_ROW = 4096
 _ROOM = 64
+# A smaller scale would let the inverse of a root overflow, once it is taken out again.
+_LEAST_POWER = 2.0**-8
 
 
 def apply(build: Builder, op_type: str, *operands: Tensor | ArrayLike) -> Tensor:
@@ -57,6 +59,20 @@ def log_sum_exp(build: Builder, shifted: Tensor, axes: Sequence[int]) -> Tensor:
     lowered = apply(build, "SUB", shifted, excess) if excess else shifted
     total = apply(build, "LOG", reduce(build, "SUM", apply(build, "EXP", lowered), axes))
     return apply(build, "ADD", total, excess) if excess else total
+
+
+def power_of_two(
+    build: Builder, source: Tensor, axes: Sequence[int], least: float, is_summed: bool
+) -> Tensor:
+    """For each row, one to divide it by so that the mean or the sum of its squares fits."""
+    count = math.prod(source.shape[axis] for axis in axes)
+    room = 16 if count > _LONG_ROW else 1
+    share = max(math.sqrt(16 * count / ROOMY), 1) if is_summed else 1 / room
+    peak = reduce(build, "REDUCE_MAX", apply(build, "ABS", source), axes)
+    size = apply(build, "MAXIMUM", times(build, peak, share), max(least, 1.01 * _LEAST_POWER))
+    # The GPU gets a POW with the base 2 wrong.
+    exponent = apply(build, "MUL", apply(build, "LOG", size), 1 / math.log(4))
+    return apply(build, "POW", 4, apply(build, "FLOOR", exponent))
 
 
 @dataclass

@@ -43,6 +43,12 @@ def test_integer_constant_first(g):
     return binary_op(g, op_type, [left, right], shape, "INT32")
 
 
+@fires("square-constant-base")
+def test_power_of_a_constant(g):
+    exponent = g.data(g.shape())
+    return g.op("POW", [g.constant(g.pick(1.5, 2, 3)), exponent], like=exponent)
+
+
 @fires("expand-relu-0-to-1")
 def test_relu_0_to_1(g):
     shape, dtype = g.shape(0, 4), g.pick(*REAL, "UINT8")
@@ -196,6 +202,7 @@ test_the_rule_declines = declines_ops(
      [MATRIX, MATRIX], MATRIX, {"fused_activation_function": 1}),
     ("prelu-alpha-per-channel", "no single alpha", "PRELU", [MATRIX, [1.0, 2.0]], MATRIX, {}),
     ("expand-prelu", "not FLOAT32", "PRELU", [("INT8", 2), ("INT8", 2)], [2], {}),
+    ("square-constant-base", "not a positive float", "POW", [-2.0, MATRIX], MATRIX, {}),
     ("pow-to-products", "whole number", "POW", [MATRIX, 1.5], MATRIX, {}),
     ("pow-to-products", "at most 32", "POW", [MATRIX, 500.0], MATRIX, {}),
     ("squared-difference-to-mul", "rounded to INT8", "SQUARED_DIFFERENCE",

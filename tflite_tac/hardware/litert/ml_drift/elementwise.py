@@ -272,6 +272,16 @@ def quantized_int16(node: Node) -> str | None:
     return None
 
 
+@rules.hazard("POW", "pow-constant-base", WRONG_OUTPUT, "square the base, and halve the exponent")
+def pow_constant_base(node: Node) -> str | None:
+    """The base is the single constant 1.5, 2 or 3. The GPU has shortcuts for those as exponents,
+    and takes them whichever side the constant is on."""
+    base = node.weights(node["left"]) if node["left"].dtype in FLOATS else None
+    if base is None or base.size != 1 or base.item() not in (1.5, 2, 3):
+        return None
+    return f"the GPU raises the exponent to the power {base.item():g}"
+
+
 @rules.hazard("POW", "pow-negative-base", WRONG_OUTPUT, "multiply instead")
 def pow_negative_base(node: Node) -> str | None:
     """The exponent is a constant with a whole number, but for a single 2 or 3, and the base may

@@ -7,12 +7,21 @@ from functools import cached_property, partial
 from tflite_tac.analysis.dims import dims
 from tflite_tac.analysis.normalizations import Normalization
 from tflite_tac.analysis.normalized import Normalized, normalized
+from tflite_tac.analysis.patterns import with_scalar
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.hardware.float16.formulas import way_to_root
-from tflite_tac.hardware.float16.survey import ROOMY, Survey
+from tflite_tac.hardware.float16.survey import FAINT, ROOMY, Survey
 from tflite_tac.rewrites.builder import Builder
 from tflite_tac.rewrites.emit.basics import activated, clone_op
-from tflite_tac.rewrites.emit.float16 import RootMeanSquare, apply, fused_layer_norm, reduce, times
+from tflite_tac.rewrites.emit.float16 import (
+    RootMeanSquare,
+    apply,
+    fused_layer_norm,
+    nonzero,
+    power_of_two,
+    reduce,
+    times,
+)
 from tflite_tac.rewrites.passes.float16.rescale import Rescaling
 
 Mends = dict[Op, Callable[[], Tensor]]
@@ -32,6 +41,8 @@ class SafeNormalization:
     def mends(self) -> Mends:
         """The root is replaced too, and is dead afterwards unless something else reads it."""
         norm, uses = self.norm, normalized(self.survey.subgraph, self.norm)
+        if self._must_be_exact and norm.root:
+            return {norm.root: partial(self._exact_root, norm.root)}
         found: Mends = {use.op: partial(self._use, use) for use in uses}
         if norm.root is None:
             # An unknown way to a root needs the mean at a size that float16 may not have.
@@ -39,6 +50,44 @@ class SafeNormalization:
         if not norm.is_inverse or norm.inner.value > ROOMY**-2:
             found[norm.root] = partial(self._root, norm.root)
         return found
+
+    @property
+    def _must_be_exact(self) -> bool:
+        """Where activations are quantized, a changed last bit can become a whole step."""
+        is_plain = not self.norm.is_pool and all(op.type != "SUB" for op in self.norm.tail)
+        return is_plain and self.scale == 1 and not self._fuses and self.survey.requantizes
+
+    @property
+    def _fuses(self) -> bool:
+        norm = self.norm
+        is_layer_norm = norm.centre and norm.inner.op_type == "ADD" and not norm.outer.value
+        fits_kernel = norm.axes == (norm.source.rank - 1,) and 2 <= norm.source.rank <= 4
+        return bool(self.may_fuse and is_layer_norm and fits_kernel and norm.inner.value)
+
+    def _exact_root(self, root: Op) -> Tensor:
+        """The original's own ops, on rows that are scaled by a power of two, which is exact."""
+        build, norm = self.build, self.norm
+        source = norm.square.present_inputs[0]
+        if norm.square.type == "SQUARED_DIFFERENCE":
+            source = apply(build, "SUB", *norm.square.present_inputs[:2])
+        for view in norm.views:
+            source = clone_op(view, build, [source, *view.inputs[1:]])
+        size = power_of_two(
+            build, source, norm.axes, math.sqrt(norm.inner.value), norm.reduction.type == "SUM"
+        )
+        squares = apply(build, "SQUARE", apply(build, "DIV", source, size))
+        value = reduce(build, norm.reduction.type, squares, norm.axes)
+        for op in norm.tail[: norm.tail.index(root)]:
+            if found := with_scalar(self.survey.producer, op):
+                operand: Tensor | float = found[1]
+                if op.type in ("ADD", "MAXIMUM"):
+                    operand = apply(build, "DIV", apply(build, "DIV", operand, size), size)
+                value = apply(build, op.type, value, operand)
+        if norm.is_inverse and norm.inner.value < FAINT / 4:
+            value = nonzero(build, value)
+        value = clone_op(root, build, [value, *root.inputs[1:]], dims(value))
+        value = apply(build, "DIV" if norm.is_inverse else "MUL", value, size)
+        return build.reshape(value, dims(root.outputs[0]))
 
     @cached_property
     def _centred(self) -> Tensor:
@@ -60,12 +109,9 @@ class SafeNormalization:
 
     @cached_property
     def _normalized(self) -> Tensor:
-        norm, squares = self.norm, self._squares
-        is_layer_norm = norm.centre and norm.inner.op_type == "ADD" and not norm.outer.value
-        fits_kernel = norm.axes == (norm.source.rank - 1,) and 2 <= norm.source.rank <= 4
-        if self.may_fuse and is_layer_norm and fits_kernel and norm.inner.value:
-            return fused_layer_norm(self.build, self._centred, squares.inner.value)
-        return squares.normalized
+        if self._fuses:
+            return fused_layer_norm(self.build, self._centred, self._squares.inner.value)
+        return self._squares.normalized
 
     def _use(self, use: Normalized) -> Tensor:
         build = self.build

@@ -51,6 +51,17 @@ def expand_prelu(op: Op, build: Builder) -> Tensor:
     return build.op("ADD", [build.op("RELU", [source], dims(source)), scaled], shape)
 
 
+@rule("square-constant-base", "POW", mends="pow-constant-base")
+def square_constant_base(op: Op, build: Builder) -> Tensor:
+    """POW of a constant base c becomes POW(c * c, x / 2)."""
+    base, exponent = operands(op, 2)
+    values = values_of(fp16_source(build, base)).astype("f4")
+    if exponent.dtype != "FLOAT32" or values.min() <= 0:
+        raise Declined("the base is not a positive float")
+    half = build.op("MUL", [exponent, build.constant(0.5)], dims(exponent))
+    return clone_op(op, build, [build.constant(values * values), half])
+
+
 @rule("pow-to-products", "POW")
 def pow_to_products(op: Op, build: Builder) -> Tensor:
     """A float POW with a small whole exponent becomes MULs, and a DIV if it is negative."""
