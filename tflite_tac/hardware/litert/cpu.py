@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from tflite_tac.analysis.overwrites import overwritten
-from tflite_tac.graph import Subgraph, Tensor
+from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
@@ -173,6 +173,29 @@ def overwritten_tensors(graph: DelegatedGraph) -> Iterator[Found]:
                 message = f"LiteRT lets {op.type} overwrite {lost.name!r}, which is read later"
                 yield Found(message, [position])
                 break
+
+
+def gives_zeros(op: Op) -> bool:
+    """The integer BATCH_MATMUL reads a scale for the whole tensor, and finds 0 if it has many."""
+    left, right = op.input(0), op.input(1)
+    if op.type != "BATCH_MATMUL" or not (left and right and op.outputs):
+        return False
+    is_integer = left.is_quantized and op.outputs[0].dtype in ("INT8", "INT16")
+    return is_integer and right.quantization is not None and right.quantization.per_channel
+
+
+@rules.hazard(
+    "BATCH_MATMUL",
+    "per-channel-matmul",
+    WRONG_OUTPUT,
+    "give its weights one scale, or run it in float",
+    scope=SUBGRAPH,
+)
+def per_channel_matmuls(graph: DelegatedGraph) -> Iterator[Found]:
+    """On the CPU, both operands are quantized, and the right one has a scale for each channel."""
+    message = "the CPU's kernel ignores scales for each channel, so BATCH_MATMUL gives only zeros"
+    ops = enumerate(graph.subgraph.ops)
+    return _by_message((at, message) for at, op in ops if at in graph.taken and gives_zeros(op))
 
 
 LITERT_CPU = RuleBook(f"reproduced with LiteRT {RELEASE}", CPU_KERNELS, accepts_all=True).extended(
