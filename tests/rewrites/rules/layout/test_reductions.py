@@ -21,6 +21,7 @@ from tests.rewrites.cases import (
 from tests.rewrites.harness import (
     assert_declines,
     assert_fires,
+    rewritten,
     seeded,
 )
 
@@ -51,6 +52,34 @@ def test_cumsum(g):
     flags = {name: g.pick(True, False) for name in ("exclusive", "reverse")}
     source = g.data(shape)
     return g.op("ADD", [source, g.op("CUMSUM", [source, axis], **flags)])
+
+
+def position_ids(g, length, **flags):
+    """As RoBERTa numbers the tokens that are not padding."""
+    is_token = g.op("GREATER", [g.data([g.number(1, 2), length]), g.constant(-0.5)], dtype="BOOL")
+    mask = g.op("CAST", [is_token], dtype="INT32")
+    return g.op("MUL", [g.op("CUMSUM", [mask, g.ints(1)], **flags), mask])
+
+
+@fires("cumsum-in-float")
+def test_position_ids(g):
+    flags = {name: g.pick(True, False) for name in ("exclusive", "reverse")}
+    return position_ids(g, g.pick(7, 32), **flags)
+
+
+@pytest.mark.accelerator
+def test_the_longest_sum_of_a_mask_is_exact_in_float16(runtime):
+    g = RandomGraph()
+    result = rewritten(g.model(position_ids(g, 2048)), rewrite=True)
+    (source,) = g.inputs
+    with runtime.load_gpu(result.after, cpu_fallback=False, enforce_f32=False) as loaded:
+        (found,) = loaded.run({source.name: np.ones(source.shape, "f4")}).values()
+    assert (found == np.arange(1, 2049)).all()
+
+
+@declines("cumsum-in-float", "float16 would round")
+def test_a_longer_sum(g):
+    return position_ids(g, 2049)
 
 
 @fires("pad-top-k")

@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from tflite_tac.analysis.dims import dims, fixed, grown, merged, normal_axis
+from tflite_tac.analysis.ranges import Range
 from tflite_tac.graph import Op, Padding, Tensor
 from tflite_tac.rewrites.builder import Builder, Declined, ints_of, operands
-from tflite_tac.rewrites.emit.basics import clone_op, filled, lowest_value, take
+from tflite_tac.rewrites.emit.basics import cast, clone_op, filled, lowest_value, take
 from tflite_tac.rewrites.emit.slices import padded, reversed_along, sliced_along
 from tflite_tac.rewrites.emit.weights import at_rank
 from tflite_tac.rewrites.rule import rule
+
+_WHOLE_IN_FLOAT16 = Range(-2048, 2048)
 
 
 @rule("arg-min-to-arg-max", "ARG_MIN")
@@ -133,6 +136,19 @@ def plain_cumsum(op: Op, build: Builder) -> Tensor:
     if reverse:
         values = reversed_along(build, values, axis)
     return build.reshape(values, dims(source)) if source.rank < 4 else values
+
+
+@rule("cumsum-in-float", "CUMSUM")
+def cumsum_in_float(op: Op, build: Builder) -> Tensor:
+    """CUMSUM of small integers, such as a mask that numbers the tokens, is done in floats."""
+    source, axis = operands(op, 2)
+    (output,) = op.outputs
+    if source.dtype not in ("INT32", "INT64") or source.is_quantized:
+        raise Declined("its input is not INT32 or INT64")
+    if not _WHOLE_IN_FLOAT16.holds(build.ranges().of_output(op, output)):
+        raise Declined("a sum may be above 2,048, which float16 would round")
+    sums = build.op("CUMSUM", [cast(build, source, "FLOAT32"), axis], dims(output), **op.options)
+    return cast(build, sums, output.dtype)
 
 
 def _rescales(op: Op) -> bool:
