@@ -1,6 +1,8 @@
 """Each command treats a bundle's models by name."""
 
 import json
+import re
+import shlex
 
 import pytest
 
@@ -8,6 +10,7 @@ import tflite_tac
 from tests.bundles.packing import BLOCKED, CLEAN, MEMBERS, litertlm, task, unzipped
 from tests.cli import tac
 from tests.fixtures.models import chain, saved
+from tests.rewrites.passes.test_adapt_io import video
 from tflite_tac.serde.new_model import model_bytes
 
 
@@ -119,3 +122,28 @@ def test_verify_compares_the_other_members_too():
         "'labels.txt' differs, and it is no model that could be run",
         "only the other bundle has 'new'",
     ]
+
+
+@pytest.mark.parametrize(
+    "words", [("check", "", "--max-cpu-ops", "0"), ("inspect", ""), ("inspect", "first.tflite")]
+)
+def test_the_advised_command_runs(words, path):
+    name, member, *flags = words
+    advised = re.search(r"tflite-tac (annotate .*)", tac(name, path / member, *flags).out)
+    assert tac(*shlex.split(advised[1])).status == 0
+    assert tac("check", path.with_name("app_gpu.task"), "--max-cpu-ops", "0").status == 0
+
+
+def test_one_model_does_not_replace_a_bundle(path, tmp_path):
+    assert "whole bundle" in tac("annotate", saved(CLEAN, tmp_path, "m.tflite"), "-o", path).err
+    assert unzipped(path.read_bytes()) == MEMBERS
+    result = tflite_tac.annotate(path)
+    for _ in range(2):
+        result.save(path)
+    assert unzipped(path.read_bytes()).keys() == MEMBERS.keys()
+
+
+def test_an_adapted_model_is_warned_of():
+    data = task({"video.tflite": model_bytes(video(0)), "other.tflite": CLEAN})
+    warnings = tflite_tac.annotate(data, rewrite=True, adapt_io="rank").report.warnings
+    assert [each.split(":")[0] for each in warnings if "MediaPipe" in each] == ["video.tflite"]

@@ -17,6 +17,8 @@ from tflite_tac.serde.source import ModelInput, PathLike
 class AnnotatedBundle(Annotated):
     """Its `report` is a BundleReport, and its `verification` a BundleVerification."""
 
+    _is_bundle = True
+
     def __init__(self, bundle: Bundle, models: Mapping[str, Annotated]) -> None:
         report: Any = bundle_report(bundle, {name: each.report for name, each in models.items()})
         edited = edit_bundle(bundle, {name: each._edited for name, each in models.items()})

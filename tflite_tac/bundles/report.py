@@ -12,6 +12,11 @@ from tflite_tac.report.report import EXPLORER, Report, checked_format
 from tflite_tac.report.wording import counted, short
 from tflite_tac.serde.bundles.reader import Bundle
 
+_ADAPTED = (
+    "--adapt-io has changed its inputs or outputs, and MediaPipe and LiteRT-LM expect the old "
+    "ones; only an app that calls this model itself can use it"
+)
+
 
 @dataclass(frozen=True, repr=False)
 class BundleReport:
@@ -85,10 +90,12 @@ def bundle_report(bundle: Bundle, reports: Mapping[str, Report]) -> BundleReport
 
 
 def _with_remarks(report: Report, attributes: Mapping[str, str]) -> Report:
-    """A .litertlm may tell its runtime how to run a model."""
+    """A .litertlm may tell its runtime how to run a model. That runtime, not the app, calls it."""
     notes = [
         f"The bundle sets {key} to {short(as_text(attributes[key]))}, which this report ignores."
         for key in ("backend_constraint", "prefer_activation_type")
         if key in attributes
     ]
-    return replace(report, notes=[*report.notes, *notes])
+    is_adapted = any(change.kind != "shape" for change in report.interface_changes)
+    warnings = [*report.warnings, *[_ADAPTED] * is_adapted]
+    return replace(report, notes=[*report.notes, *notes], warnings=warnings)

@@ -17,6 +17,7 @@ from tflite_tac.report.model import RewriteEffect
 from tflite_tac.report.report import Report
 from tflite_tac.report.wording import cost, size
 from tflite_tac.serde import runtime_metadata
+from tflite_tac.serde.bundles.reader import is_bundle_file
 from tflite_tac.serde.edit import EditedFile, edit_file, is_external_file
 from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput, PathLike, Source
@@ -32,6 +33,8 @@ _FREE_BYTES = 4096
 
 class Annotated:
     """A model with its plan. Nothing is written until `save`."""
+
+    _is_bundle = False
 
     def __init__(
         self, report: Report, edited: EditedFile, plan_bytes: bytes, external_files: list[str]
@@ -57,6 +60,11 @@ class Annotated:
         source = self._edited.source
         if self._external_files and is_external_file(path, self._external_files, source):
             raise UsageError(f"{path}: the model's external weights are in that file")
+        if _is_packed(path) and not self._is_bundle:
+            raise UsageError(
+                f"{path}: one model would replace this whole bundle; to change a model in it, "
+                f"annotate {path}/NAME"
+            )
         replaces_input = source.is_at(path)
         saved = False
         try:
@@ -170,6 +178,10 @@ def run_tac(model_path: PathLike, targets: Sequence[str], output_path: PathLike)
     result = annotate(model_path, devices=targets, profile="tac")
     result.save(output_path, export_runtime_metadata=True)
     return True
+
+
+def _is_packed(path: PathLike) -> bool:
+    return str(path).lower().endswith((".task", ".litertlm")) and is_bundle_file(path)
 
 
 def _sidecar(path: PathLike, source: Source) -> str:

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from tflite_tac.report.model import ReportData
 from tflite_tac.report.wording import printable
+from tflite_tac.serde.bundles.reader import is_bundle_file
 
 
 def next_command(report: ReportData) -> str:
@@ -28,9 +29,10 @@ def next_command(report: ReportData) -> str:
 
 
 def annotate_command(given: Sequence[str], flags: Sequence[str]) -> str:
-    """It writes beside the model, under another name."""
-    path = PurePath(given[0])
-    output = f"{given[0].removesuffix(path.suffix)}_gpu{path.suffix or '.tflite'}"
+    """It writes beside the model, under another name. A model in a bundle gives a new bundle."""
+    file = next(filter(is_bundle_file, map(str, PurePath(given[0]).parents)), given[0])
+    suffix = PurePath(file).suffix
+    output = f"{file.removesuffix(suffix)}_gpu{suffix or '.tflite'}"
     return command("annotate", given[0], "-o", output, *given[1:], *flags)
 
 
