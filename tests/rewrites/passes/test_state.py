@@ -1,6 +1,8 @@
 """Resource variables, turned into inputs and outputs."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,3 +95,35 @@ def test_verify_fails_if_the_record_is_wrong(runtime, change):
     data = replace(old, interface_changes=change(old.interface_changes)).encode()
     other = model_bytes(replace(model, metadata=(Metadata(provenance.NAME, data),)))
     assert not verify_in(runtime, result.before, other).passed
+
+
+def counter(dtype, shape, first):
+    g, setup = RandomGraph(), RandomGraph()
+    setup.add(
+        "ASSIGN_VARIABLE", [handle(setup, "n"), setup.constant(np.full(shape, first), dtype)], []
+    )
+    g.add("CALL_ONCE", [], [], init_subgraph_index=1)
+    variable = handle(g, "n")
+    held = g.op("READ_VARIABLE", [variable], shape, dtype=dtype)
+    count = g.op("ADD", [held, g.constant(1, dtype)])
+    g.add("ASSIGN_VARIABLE", [variable, count], [])
+    flat = g.reshape(g.op("CAST", [count], dtype="FLOAT32"), [1, 4])
+    total = g.op("ADD", [g.input([1, 4], name="audio"), flat], name="total")
+    return g.model(total, callees=[setup.subgraph()])
+
+
+def test_a_first_integer_is_given_in_full():
+    given, _ = adapted(counter("INT32", [1, 4], 2**30 + 1)).report.interface_changes
+    assert "Fill it with 1073741825 " in given.message
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [("INT64", [1, 4]), ("FLOAT32", [1, 2, 1, 1, 2])])
+def test_the_loop_in_the_docs_follows_state_that_changes_twice(dtype, shape, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/gpu-only.md").read_text(encoding="utf-8")
+    result = rewritten(counter(dtype, shape, 5), rewrite=True, adapt_io="all")
+    assert [change.name for change in result.report.interface_changes].count("state_0_in") == 2
+    monkeypatch.chdir(tmp_path)
+    Path("out.tflite").write_bytes(result.after)
+    names = {"frames": np.zeros([3, 1, 4], "f4")}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["outputs"]["total"].tolist() == [[8] * 4]

@@ -73,7 +73,8 @@ def _change(model: Model, key: str, end: str, tensor: Tensor, state: State) -> I
     advice = f"Pass it as '{state.label}_in' in the next call."
     if end == "input":
         first = (values[:1] if (values == values[0]).all() else values).tolist()
-        fill = f"{first[0]:.9g}" if len(first) == 1 else "the JSON report's first_value"
+        number = format(first[0], ".9g" if isinstance(first[0], float) else "d")
+        fill = number if len(first) == 1 else "the JSON report's first_value"
         advice = (
             f"Fill it with {fill} for the first call, and then pass the last '{state.label}_out'."
         )
