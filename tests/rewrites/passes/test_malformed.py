@@ -10,6 +10,7 @@ import tflite_tac
 from tests.graphs.recurrent import fused, keras_rnn, streaming, svdf
 from tests.rewrites.passes.test_adapt_io import tokens, video
 from tests.rewrites.passes.test_inline import branching, composites
+from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.edit import replace_tensors
 from tflite_tac.serde.new_model import model_bytes
 
@@ -57,3 +58,11 @@ def rewrite_broken(name, seed):
 def test_no_other_error_escapes(name):
     for seed in range(15):
         rewrite_broken(name, seed)
+
+
+@pytest.mark.parametrize("op_type", ["ELU", "TANH", "SQUARE"])
+def test_a_unary_op_may_have_a_second_input(op_type):
+    g = GraphBuilder()
+    result = g.op(op_type, [g.input([1, 3]), g.input([1, 3])])
+    report = tflite_tac.inspect(model_bytes(g.model(g.op("NEG", [result]))))
+    assert sum(each.ops for each in report.forecast.by_device.values()) == 2
