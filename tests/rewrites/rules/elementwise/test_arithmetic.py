@@ -165,7 +165,9 @@ def test_the_gpu_no_longer_gives_nan(runtime, rule, op_type, divisor):
         assert "infinite-channels" in {
             h.kind for h in tflite_tac.inspect(model_bytes(model)).hazards
         }
-        assert rule in assert_reaches_gpu(runtime, model, inputs=inputs).rules
+        # That rule mends every such op, and may be the cheaper one.
+        result = assert_reaches_gpu(runtime, model, inputs=inputs, skip_rule="clear-added-channels")
+        assert rule in result.rules
 
 
 def test_the_rules_decline():
