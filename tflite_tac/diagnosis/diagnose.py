@@ -259,7 +259,9 @@ class Examination:
             return False
         maker = PieceMaker(self.forecast, index)
         bench = Bench(self.runner, maker, self._trace(maker, call) if call >= 0 else {}, runs)
-        search = self.searches[index, call, runs] = Search(bench, self.progress)
+        search = self.searches[index, call, runs] = Search(
+            bench, self.progress, self._is_right_in_float32
+        )
         return search.explain(symptom, precision)
 
     def _trace(self, maker: PieceMaker, last: int) -> Values:
@@ -290,6 +292,10 @@ class Examination:
         given = {t: calls[-1].inputs[name] for name, t in self.entries[key].inputs.items()}
         return given | {tensor: found[name] for name, tensor in named.items()}
 
+    @property
+    def _is_right_in_float32(self) -> bool:
+        return any(run.precision == FLOAT32 and not run.symptom for run in self.runs)
+
     def _give_up(self, symptom: Symptom, precision: str) -> None:
         """The whole model shows it, but no piece does."""
         for at, old in enumerate(self.unexplained):
@@ -299,8 +305,7 @@ class Examination:
                 return
         if all(run.precision != FLOAT32 for run in self.runs):
             self._run(FLOAT32)
-        is_right_in_float32 = any(run.precision == FLOAT32 and not run.symptom for run in self.runs)
-        cause: Cause = "float16" if is_right_in_float32 else "kernel"
+        cause: Cause = "float16" if self._is_right_in_float32 else "kernel"
         head = cause, symptom.kind, (precision,), 0, (), symptom.error, symptom.detail
         remarks = tuple(
             f"No op writes output {name!r}: it is an input or a constant."

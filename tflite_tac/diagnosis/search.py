@@ -52,6 +52,8 @@ class Suspect:
 class Search:
     bench: Bench
     progress: Progress
+    is_right_in_float32: bool = False
+    """Whether the whole model is. A piece that is wrong there then owes that to its cut."""
     found: list[Suspect] = field(default_factory=list)
     """It grows as the search goes on, so that it holds what was found when the time ran out."""
 
@@ -104,7 +106,9 @@ class Search:
                 waiting += reversed(self.maker.halves(ops)) if len(ops) > 1 else ()
             elif trial.symptom:
                 suspect = self._narrowed(ops, trial.symptom, precision)
-                if self._is_confirmed(suspect, start, precision):
+                if self.is_right_in_float32 and suspect.cause == "kernel":
+                    dismissed.update(suspect.ops)
+                elif self._is_confirmed(suspect, start, precision):
                     self._record(suspect, precision)
                 else:
                     dismissed.update(suspect.ops, suspect.followers)
