@@ -223,3 +223,9 @@ def test_the_top_of_a_quantized_vector(g):
 @declines("top-k-at-rank-2", "not a vector")
 def test_the_top_of_a_matrix_stays(g):
     return top_two(g, g.data([2, 8]))
+
+
+def test_a_sum_of_unknown_integers_is_explained():
+    g = RandomGraph()
+    result = rewritten(g.model(g.op("CUMSUM", [g.input([1, 8], "INT32"), g.ints(1)])), rewrite=True)
+    assert "rule cumsum-in-float declines" in " ".join(result.report.render().split())

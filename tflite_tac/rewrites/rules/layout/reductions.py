@@ -140,7 +140,7 @@ def plain_cumsum(op: Op, build: Builder) -> Tensor:
 
 @rule("cumsum-in-float", "CUMSUM")
 def cumsum_in_float(op: Op, build: Builder) -> Tensor:
-    """CUMSUM of small integers, such as a mask that numbers the tokens, is done in floats."""
+    """CUMSUM of small INT32 or INT64 values, such as a mask of tokens, is done in floats."""
     source, axis = operands(op, 2)
     (output,) = op.outputs
     if source.dtype not in ("INT32", "INT64") or source.is_quantized:
