@@ -139,7 +139,8 @@ class Device:
     def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
         """The CPU takes everything, so that every model has a plan."""
         if self.name == CPU:
-            return ACCEPTED
+            found = ACCEPTED if self.is_users else self.support.verdict(op, subgraph)
+            return ACCEPTED if found.refusals else found
         if reasons := unknown_parts(op) or self._listed_refusals(op):
             return Verdict(tuple(reasons))
         return self.support.verdict(op, subgraph)

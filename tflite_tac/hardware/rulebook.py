@@ -181,7 +181,9 @@ class RuleBook(Support):
     def verdict(self, op: Op, subgraph: Subgraph) -> Verdict:
         if self.skipped_prefix and subgraph.name.startswith(self.skipped_prefix):
             return Verdict((f"delegates skip a subgraph whose name begins {self.skipped_prefix}",))
-        if self.accepts_all or (self.folds_fp16_weights and is_fp16_weight(op)):
+        if self.accepts_all and not (self._by_scope.get((op.key, OP)) and op.has_operands):
+            return ACCEPTED
+        if self.folds_fp16_weights and is_fp16_weight(op):
             return ACCEPTED
         if (key := op.key) not in self.kernels:
             return Verdict((f"the GPU has no kernel for {key.replace(':', ' op ', 1)}",))

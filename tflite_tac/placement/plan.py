@@ -106,6 +106,10 @@ def lifted_pins(forecast: Forecast, pins: Pins) -> Pins:
 
 def _choices(table: CostTable, takes: list[list[bool]], pins: dict[int, int]) -> list[list[int]]:
     choices = [[d for d, usable in enumerate(row) if usable] for row in zip(*takes, strict=True)]
+    for op, verdict in enumerate(table.verdicts[table.problem.cpu]):
+        if verdict.hazards:
+            # The CPU stays the last resort, even where it is wrong.
+            choices[op] = [d for d in choices[op] if d != table.problem.cpu] or choices[op]
     for op in table.problem.idle:
         choices[op] = [table.problem.cpu]
     for op, device in pins.items():

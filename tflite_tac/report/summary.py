@@ -74,6 +74,8 @@ def _worth(report: ReportData, names: str) -> str:
         return f"The {names} is of no use: a stock runtime gives it no op."
     if wrong := [h.device for h in report.hazards if h.strikes and h.effect == "wrong-output"]:
         return f"Do not use the {short(wrong[0])} on this model as it is: expect wrong output."
+    if any((h.device, h.effect) == ("CPU", "wrong-output") for h in report.hazards):
+        return f"The {names} is needed: on the CPU alone, expect wrong output."
     if alone > forecast * _EVEN:
         return f"The {names} is worth it."
     if forecast > alone * _EVEN:

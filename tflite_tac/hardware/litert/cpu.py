@@ -9,7 +9,7 @@ from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.float16.book import mask_rules
 from tflite_tac.hardware.litert.cpu_kernels import CPU_KERNELS, CUSTOM_STUBS, RELEASE
-from tflite_tac.hardware.node import DelegatedGraph
+from tflite_tac.hardware.node import DelegatedGraph, Node
 from tflite_tac.hardware.rulebook import EVERY_OP, SUBGRAPH, Found, RuleBook, Rules
 
 rules = Rules()
@@ -185,17 +185,12 @@ def gives_zeros(op: Op) -> bool:
 
 
 @rules.hazard(
-    "BATCH_MATMUL",
-    "per-channel-matmul",
-    WRONG_OUTPUT,
-    "give its weights one scale, or run it in float",
-    scope=SUBGRAPH,
+    "BATCH_MATMUL", "per-channel-matmul", WRONG_OUTPUT, "give its weights one scale, or use floats"
 )
-def per_channel_matmuls(graph: DelegatedGraph) -> Iterator[Found]:
-    """On the CPU, both operands are quantized, and the right one has a scale for each channel."""
+def per_channel_matmul(node: Node) -> str | None:
+    """Both operands are quantized, and the right one has a scale for each channel."""
     message = "the CPU's kernel ignores scales for each channel, so BATCH_MATMUL gives only zeros"
-    ops = enumerate(graph.subgraph.ops)
-    return _by_message((at, message) for at, op in ops if at in graph.taken and gives_zeros(op))
+    return message if gives_zeros(node.op) else None
 
 
 LITERT_CPU = RuleBook(f"reproduced with LiteRT {RELEASE}", CPU_KERNELS, accepts_all=True).extended(

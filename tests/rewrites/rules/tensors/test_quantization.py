@@ -277,19 +277,32 @@ def test_attention(runtime):
     assert np.abs(found - exact.clip(*LIMITS["INT16"])).max() < 1
 
 
+def matmul(dtype, scales):
+    g = RandomGraph()
+    source = g.input([1, 3, 8], dtype, "x", quantization=Quantization((0.1,), (0,)))
+    weights = g.constant(np.ones([8, 4]), "INT8", Quantization(scales, (0,) * len(scales), axis=1))
+    return g.model(g.op("BATCH_MATMUL", [source, weights], [1, 3, 4]))
+
+
+@pytest.mark.accelerator
+def test_a_plan_keeps_a_product_off_the_cpu_that_makes_it_zero(runtime):
+    result = rewritten(matmul("INT8", (0.01, 0.02, 0.03, 0.04)), enforce_plan=True)
+    assert "The GPU is needed" in tflite_tac.inspect(result.before).render()
+    with runtime.load_gpu(result.after) as loaded:
+        (found,) = loaded.run({"x": np.full([1, 3, 8], 100, "i1")}).values()
+    assert found[0, 0].tolist() == [8, 16, 24, 32]
+
+
 @pytest.mark.parametrize("dtype", ["INT8", "INT16"])
 @pytest.mark.parametrize("scales", [(0.01,), (0.01, 0.02, 0.03, 0.04)])
 def test_a_product_that_the_cpu_makes_zero_is_a_hazard(runtime, dtype, scales):
-    g, is_wrong = RandomGraph(), len(scales) > 1
-    source = g.input([1, 3, 8], dtype, "x", quantization=Quantization((0.1,), (0,)))
-    weights = g.constant(np.ones([8, 4]), "INT8", Quantization(scales, (0,) * len(scales), axis=1))
-    model = g.model(g.op("BATCH_MATMUL", [source, weights], [1, 3, 4]))
+    model, is_wrong = matmul(dtype, scales), len(scales) > 1
     result = rewritten(model, rule=RULE, allow_lossy=True, devices="CPU")
     for data, is_zero in ((result.before, is_wrong), (result.after, False)):
         kinds = [each.kind for each in tflite_tac.inspect(data, devices="CPU").hazards]
         assert kinds == ["per-channel-matmul"] * is_zero
         with runtime.load_cpu(data) as loaded:
-            (found,) = loaded.run({"x": np.full(source.shape, 100, dtype.lower())}).values()
+            (found,) = loaded.run({"x": np.full([1, 3, 8], 100, dtype.lower())}).values()
         assert found[0, 0, 0] == (0 if is_zero else 8)
     notes = verify_in(runtime, result.before, result.after).notes
     assert any("itself wrong on the CPU" in note for note in notes) == is_wrong
