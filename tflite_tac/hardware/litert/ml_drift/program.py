@@ -131,6 +131,8 @@ class Program:
         inputs = op.present_inputs[: 1 if kind in _ONE_INPUT else None]
         if kind != "CONCATENATION":
             inputs = [t for t in inputs if not t.is_constant and t not in self._constants]
+        if kind == "TRANSPOSE_CONV":
+            inputs.reverse()  # Every other layer lists its data before its weights.
         step = Step(kind, op, position, inputs, list(op.outputs))
         later: list[tuple[str, Tensor, Tensor]] = []
 
