@@ -4,12 +4,13 @@ import math
 import mmap
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import wraps
-from typing import Any, TypeVar
+from itertools import cycle
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tflite_tac.analysis.patterns import Producer, scaling, weights_of
 from tflite_tac.analysis.ranges import Range
@@ -20,6 +21,7 @@ from tflite_tac.graph.ops import MOVERS, POOLS, RESIZES, group
 T = TypeVar("T")
 
 _CHUNK_VALUES = 2**18
+_SMALL_BYTES = 2**14
 _RESIDENT_BYTES = 2**24
 
 
@@ -52,6 +54,8 @@ def _once(scan: Callable[[Tensor], T]) -> Callable[[Tensor], T]:
 
     @wraps(scan)
     def cached(tensor: Tensor) -> T:
+        if tensor.data is None or len(tensor.data) < _SMALL_BYTES:
+            return scan(tensor)
         if (key := id(tensor.data)) not in known:
             known[key] = scan(tensor)
             weakref.finalize(tensor.data, known.pop, key)
@@ -62,6 +66,9 @@ def _once(scan: Callable[[Tensor], T]) -> Callable[[Tensor], T]:
 
 def _blocks(tensor: Tensor, rows: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """A few rows at a time. The pages of a mapped file are given back, so memory stays flat."""
+    if rows.nbytes < _SMALL_BYTES:
+        yield rows
+        return
     step = max(_CHUNK_VALUES * len(rows) // rows.size, 1)
     mapping = tensor.data and tensor.data.obj
     for count, start in enumerate(range(0, len(rows), step), 1):
@@ -89,17 +96,43 @@ def extremes(producer: Producer, tensor: Tensor) -> Range | None:
     return _stored_extremes(stored)
 
 
+def outside(subgraph: Subgraph, least: float, most: float) -> set[Tensor]:
+    """The float32 constants whose largest magnitude is neither 0 nor between these bounds."""
+    constants = [t for t in subgraph.readers if t.data is not None and t.dtype == "FLOAT32"]
+    small = {
+        t: t.data
+        for t in constants
+        if t.data and len(t.data) < _SMALL_BYTES and not len(t.data) % 4
+    }
+    # A model may have thousands of small ones, so those are first sifted in one call.
+    sizes = np.abs(np.frombuffer(b"".join(small.values()), "<f4"))
+    starts = np.cumsum([0, *(len(data) // 4 for data in small.values())])[:-1]
+    peaks = dict(
+        zip(small, np.maximum.reduceat(sizes, starts).tolist() if small else (), strict=True)
+    )
+    doubted = (
+        t for t in constants if t not in peaks or not (least <= peaks[t] <= most or not peaks[t])
+    )
+    return {
+        t
+        for t in doubted
+        if (ends := _stored_extremes(t)) and peak(ends) > 0 and not least <= peak(ends) <= most
+    }
+
+
 @_once
-def _row_norms(weights: Tensor) -> NDArray[Any] | None:
+def _row_norms(weights: Tensor) -> tuple[float, float] | None:
+    """Their root mean square, and the largest."""
     values, found = weights.values(), weights.quantization
     if values is None or weights.rank < 2 or (found and found.per_channel and found.axis):
         return None
     zero = min(found.zero_point, default=0) if found else 0
     blocks = _blocks(weights, values.reshape(len(values), -1))
     floats = (block.astype(np.float32, copy=False) - zero if found else block for block in blocks)
-    with np.errstate(all="ignore"):
-        norms = np.sqrt(np.concatenate([np.einsum("ij,ij->i", b, b, dtype="f4") for b in floats]))
-    return np.asarray(norms * (found.scale if found and len(found.scale) in (1, len(norms)) else 1))
+    squares = np.concatenate([np.einsum("ij,ij->i", b, b, dtype="f4") for b in floats]).tolist()
+    if found and len(found.scale) in (1, len(squares)):
+        squares = [s * scale * scale for s, scale in zip(squares, cycle(found.scale))]
+    return math.sqrt(sum(squares) / len(squares)), math.sqrt(max(squares))
 
 
 _SATURATING = group("TANH LOGISTIC SOFTMAX RELU6 RELU_N1_TO_1 RELU_0_TO_1 L2_NORMALIZATION")
@@ -107,8 +140,7 @@ _PROPORTIONAL = group(POOLS, RESIZES, "RELU LEAKY_RELU GELU ELU HARD_SWISH ABS N
 _MAX_LAYERS = 2
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     typical: float = 1.0
     largest: float = 1.0
     """Both are root mean squares: over all channels, and of the widest one."""
@@ -153,28 +185,31 @@ def _estimate(subgraph: Subgraph, op: Op, known: Mapping[Tensor, Estimate]) -> E
             return None
         depth = weights.shape[-1] if op.type == "FULLY_CONNECTED" else 0
         alignment = first.alignment * math.sqrt(depth)
-        return replace(
-            _times(first, norms, first.typical), layers=first.layers + 1, alignment=alignment
+        return _times(first, norms, first.typical)._replace(
+            layers=first.layers + 1, alignment=alignment
         )
     if op.type == "DIV" and first and (scaled := scaling(subgraph.producer, op)):
-        return _times(first, np.array(scaled[1]), first.largest)
+        return _times(first, _sizes(scaled[1]), first.largest)
     if op.type not in ("ADD", "SUB", "MUL"):
         return None
     parts = [known[tensor] for tensor in op.present_inputs if tensor in known]
-    constants = [weights_of(subgraph.producer, tensor) for tensor in op.present_inputs]
-    factors = next((each.values() for each in constants if each and not each.is_quantized), None)
     if len(parts) == 2:
         (a, b), layers = parts, max(each.layers for each in parts)
         if op.type == "MUL":
             alignment = a.alignment * b.alignment or a.alignment + b.alignment
             return Estimate(a.typical * b.typical, a.largest * b.typical, layers, alignment)
-        return replace(max(parts, key=lambda each: each.largest), layers=layers)
+        return (a if a.largest > b.largest else b)._replace(layers=layers)
+    constants = [weights_of(subgraph.producer, tensor) for tensor in op.present_inputs]
+    factors = next((each.values() for each in constants if each and not each.is_quantized), None)
     if len(parts) != 1 or factors is None or factors.size > _CHUNK_VALUES:
         return None
-    return _times(parts[0], factors, parts[0].largest) if op.type == "MUL" else parts[0]
+    return _times(parts[0], _sizes(factors), parts[0].largest) if op.type == "MUL" else parts[0]
 
 
-def _times(before: Estimate, factors: NDArray[Any], widest: float) -> Estimate:
-    sizes = np.abs(factors.astype(np.float64))
-    typical = before.typical * math.sqrt(np.mean(sizes**2))
-    return replace(before, typical=typical, largest=widest * float(sizes.max()))
+def _sizes(factors: ArrayLike) -> tuple[float, float]:
+    sizes = np.abs(np.asarray(factors, np.float64))
+    return math.sqrt(np.mean(sizes**2)), float(sizes.max())
+
+
+def _times(before: Estimate, sizes: tuple[float, float], widest: float) -> Estimate:
+    return Estimate(before.typical * sizes[0], widest * sizes[1], before.layers, before.alignment)

@@ -45,10 +45,13 @@ def test_it_is_right_for_small_and_large_values(name, runtime):
 
 @pytest.mark.accelerator
 @pytest.mark.parametrize("name", WIDE)
-def test_wide_activations_are_rescaled(name, runtime):
+@pytest.mark.parametrize("is_second_run", [False, True])
+def test_wide_activations_are_rescaled(name, is_second_run, runtime):
     example = WIDE[name]
-    assert rewritten(example.model, rewrite=True).report.risks
-    result = rewritten(example.model, rewrite=True, inputs=example.inputs())
+    plain = rewritten(example.model, rewrite=True)
+    assert plain.report.risks
+    source = plain.after if is_second_run else example.model
+    result = rewritten(source, rewrite=True, inputs=example.inputs())
     assert "rescale-activations" in result.rules
     assert not result.report.hazards + result.report.risks
     result.verify(runtime, inputs=example.inputs())

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from tflite_tac.hardware.device import FLOAT16, WRONG_OUTPUT
 from tflite_tac.hardware.float16 import formulas, values
@@ -31,7 +30,9 @@ CHECKS: dict[str, tuple[Check, str]] = {
 }
 INFINITE_MASK = "infinite-mask"
 
-_surveys: WeakKeyDictionary[DelegatedGraph, Survey] = WeakKeyDictionary()
+
+def _survey(graph: DelegatedGraph) -> Survey:
+    return Survey(graph.subgraph, graph.book.measured, graph.book.fuses_layer_norm)
 
 
 def _placed(check: Check, is_shown: bool, graph: DelegatedGraph, bars: bool) -> Iterator[Found]:
@@ -39,9 +40,7 @@ def _placed(check: Check, is_shown: bool, graph: DelegatedGraph, bars: bool) -> 
     book, positions = graph.book, graph.subgraph.producers
     if (is_shown and not book.measured and check is not values.constants) or not graph.taken:
         return
-    if graph not in _surveys:
-        _surveys[graph] = Survey(graph.subgraph, book.measured, book.fuses_layer_norm)
-    for finding in () if graph.is_one_kernel else check(_surveys[graph]):
+    for finding in () if graph.is_one_kernel else check(graph.analysis(_survey)):
         ops = [positions[op.outputs[0]] for op in finding.ops if op.outputs]
         # The CPU passes an infinity on like any other value, so only its softmax matters.
         blamed = ops if bars else ops[:1]

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from tflite_tac.analysis.integers import index_limits
-from tflite_tac.analysis.magnitudes import estimates, extremes, peak
+from tflite_tac.analysis.magnitudes import estimates, extremes, outside, peak
 from tflite_tac.analysis.patterns import is_float, made_by, readers_past
 from tflite_tac.analysis.ranges import ANY_VALUE, Range, type_range
-from tflite_tac.graph import Op, Tensor
+from tflite_tac.graph import Op, Subgraph, Tensor
 from tflite_tac.graph.ops import ARITHMETIC, COMPARISONS, LAYERS, MOVERS, SELECTS, group
 from tflite_tac.hardware.float16 import formulas
 from tflite_tac.hardware.float16.survey import (
@@ -35,6 +36,9 @@ _SPREAD = 8
 # Flan-T5 and SmolLM2 reach up to 0.06 of the worst case.
 _ALIGNED_SHARE = 0.25
 
+# The forecast, the plan and the report each ask about the same subgraph.
+_suspects: WeakKeyDictionary[Subgraph, tuple[set[Tensor], list[Op]]] = WeakKeyDictionary()
+
 
 class Factor(NamedTuple):
     """An operand of a product that is too large or too small."""
@@ -59,14 +63,18 @@ class Wide(NamedTuple):
 
 def constants(survey: Survey) -> Iterator[Finding]:
     """A constant is outside float16's range, or weights are once a MUL is folded into them."""
-    for op in survey.subgraph.ops:
-        for tensor in op.inputs:
-            if tensor and tensor.data is not None and tensor.dtype == "FLOAT32":
-                ends = extremes(survey.producer, tensor)
-                is_odd = ends and not FAINT <= peak(ends) <= LARGEST and op.has_operands
-                if ends and is_odd and (found := _constant(survey, op, tensor, ends)):
-                    yield found
-        if op.type == "MUL" and (found := _folded(survey, op)):
+    subgraph = survey.subgraph
+    if subgraph not in _suspects:
+        odd = outside(subgraph, FAINT, LARGEST)
+        ops = [op for op in subgraph.ops if not odd.isdisjoint(op.inputs) or _factor(survey, op)]
+        _suspects[subgraph] = odd, ops
+    odd, ops = _suspects[subgraph]
+    for op in ops:
+        for tensor in op.present_inputs if op.has_operands else ():
+            ends = extremes(survey.producer, tensor) if tensor in odd else None
+            if ends and (found := _constant(survey, op, tensor, ends)):
+                yield found
+        if found := _folded(survey, op):
             yield found
 
 
@@ -172,14 +180,14 @@ def activations(survey: Survey) -> Iterator[Finding]:
     explained = survey.fused | {op for each in survey.softmaxes for op in each.carriers}
     for check in (formulas.squares, formulas.sums, formulas.exponentials):
         explained.update(op for each in check(survey) for op in each.ops)
-    unmeasured = []
-    for op in survey.subgraph.ops:
-        if op.has_operands and op not in explained:
-            if survey.seen(op.outputs[0]):
-                yield from filter(None, [_measured(survey, op)])
-            else:
-                unmeasured.append(op)
-    yield from _suspected(survey, unmeasured)
+    ops, seen_in = (
+        [op for op in survey.subgraph.ops if op.outputs and op not in explained],
+        survey.measured.ranges,
+    )
+    yield from filter(
+        None, (_measured(survey, op) for op in ops if op.outputs[0] in seen_in and op.has_operands)
+    )
+    yield from _suspected(survey, [op for op in ops if op.outputs[0] not in seen_in])
     for tensor in survey.subgraph.inputs:
         seen, readers = survey.seen(tensor), survey.subgraph.consumers(tensor)
         is_wide = seen and LARGEST < max(seen.high, -seen.low * (seen.low > _NEVER)) < math.inf

@@ -59,6 +59,8 @@ class Rescaling:
         """Emit the op on twins, and return its output at the true scale."""
         build, scaled = self.build, self._scaled_operands(op)
         inputs = [t and self.twin(t) if at in scaled else t for at, t in enumerate(op.inputs)]
+        if self._is_ratio(op):
+            return clone_op(op, build, inputs)
         if op.type in _LIKE_RELU:
             near = apply(
                 build, "MINIMUM", apply(build, "MAXIMUM", op.present_inputs[0], -_BEND), _BEND
@@ -70,6 +72,10 @@ class Rescaling:
             twin = clone_op(op, build, inputs)
         self._twins[op.outputs[0]] = twin
         return apply(build, "DIV", twin, self.scale)
+
+    def _is_ratio(self, op: Op) -> bool:
+        """Whether it divides by a wide tensor, so that the scale cancels."""
+        return op.type == "DIV" and self._size(op.present_inputs[1]) > ROOMY
 
     def _size(self, tensor: Tensor) -> float:
         seen = self.survey.seen(tensor)
@@ -87,8 +93,8 @@ class Rescaling:
                 at for at in (0, 1) if not weights_of(self.survey.producer, op.present_inputs[at])
             ]
             return sorted(computed, key=lambda at: self._size(op.present_inputs[at]))[-1:]
-        if op.type == "DIV" and self._size(op.present_inputs[1]) > ROOMY:
-            return ()
+        if self._is_ratio(op):
+            return (0, 1) * (self._size(op.outputs[0]) <= ROOMY)
         if op.type in LAYERS:
             return [names.index("input"), names.index("bias")]
         if op.type in MOVERS:
