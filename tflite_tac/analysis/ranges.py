@@ -172,6 +172,9 @@ def _share_of_peak(producer: Producer, bound: Tensor, source: Tensor) -> float:
     exact = _before_power_of_two(producer, behind_reshapes(producer, bound))
     floor = made_by(producer, behind_reshapes(producer, exact or bound), ("MAXIMUM",))
     tensor, least = (floor and with_scalar(producer, floor)) or (bound, 0)
+    if larger := made_by(producer, tensor, ("MAXIMUM",)):
+        sizes = (made_by(producer, each, ("ABS",)) for each in larger.present_inputs)
+        return float(least > 0 and not exact and any(s and s.inputs[0] is source for s in sizes))
     scale = made_by(producer, tensor, ("MUL",))
     tensor, share = (scale and scaling(producer, scale)) or (tensor, 1)
     top = made_by(producer, behind_reshapes(producer, tensor), ("REDUCE_MAX",))

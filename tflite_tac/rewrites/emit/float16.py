@@ -61,6 +61,14 @@ def log_sum_exp(build: Builder, shifted: Tensor, axes: Sequence[int]) -> Tensor:
     return apply(build, "ADD", total, excess) if excess else total
 
 
+def hypotenuse(build: Builder, first: Tensor, second: Tensor) -> Tensor:
+    """SQRT(first ** 2 + second ** 2), from the two divided by the larger."""
+    larger = apply(build, "MAXIMUM", apply(build, "ABS", first), apply(build, "ABS", second))
+    size = apply(build, "MAXIMUM", larger, LEAST_NORMAL)
+    squares = (apply(build, "SQUARE", apply(build, "DIV", each, size)) for each in (first, second))
+    return apply(build, "MUL", apply(build, "SQRT", apply(build, "ADD", *squares)), size)
+
+
 def power_of_two(
     build: Builder, source: Tensor, axes: Sequence[int], least: float, is_summed: bool
 ) -> Tensor:

@@ -8,6 +8,7 @@ from tflite_tac.analysis.dims import dims, fixed, merged
 from tflite_tac.graph import Op, Tensor
 from tflite_tac.rewrites.builder import Builder, Declined, ints_of, operands, values_of
 from tflite_tac.rewrites.emit.basics import activated, broadcast, clone_op, filled, float_input
+from tflite_tac.rewrites.emit.float16 import hypotenuse
 from tflite_tac.rewrites.emit.layers import as_kernel, pointwise_conv, zero_bias
 from tflite_tac.rewrites.emit.slices import sliced_along
 from tflite_tac.rewrites.emit.weights import fp16_source, reshaped, transposed
@@ -163,11 +164,11 @@ def spectrum_to_matmul(op: Op, build: Builder) -> Tensor:
     frames = sliced_along(build, build.reshape(signal, (merged(leading), width)), 1, 0, used)
     angles = np.outer(np.arange(bins), np.arange(used)) * (2 * np.pi / length)
     shape = (merged(leading), bins)
-    squares = []
-    for wave in (np.cos(angles), np.sin(angles)):
-        part = build.op("FULLY_CONNECTED", [frames, build.constant(wave, "FLOAT32"), None], shape)
-        squares.append(build.op("SQUARE", [part], shape))
-    magnitudes = build.op("SQRT", [build.op("ADD", squares, shape)], shape)
+    parts = [
+        build.op("FULLY_CONNECTED", [frames, build.constant(wave, "FLOAT32"), None], shape)
+        for wave in (np.cos(angles), np.sin(angles))
+    ]
+    magnitudes = hypotenuse(build, *parts)
     return build.reshape(magnitudes, dims(op.outputs[0]))
 
 
