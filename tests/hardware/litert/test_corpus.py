@@ -28,7 +28,9 @@ def test_the_forecast_matches_the_recording(path):
     devices = [op["forecast"] for subgraph in report["subgraphs"] for op in subgraph["ops"]]
     assert devices.count("CPU") == recorded["cpu_ops"]
     if recorded.get("gpu_error", 0) < 0.05:
-        assert not [hazard for hazard in report["hazards"] if hazard["strikes"]]
+        # The recording measures against the CPU, so it can't show that the CPU is wrong too.
+        kinds = {hazard["kind"] for hazard in report["hazards"] if hazard["strikes"]}
+        assert kinds == ({"per-channel-matmul"} if path.stem == "attn_einsum_int16" else set())
 
 
 @pytest.mark.corpus
