@@ -1,5 +1,7 @@
 """Rewrites on public models, judged by LiteRT and its real accelerator."""
 
+from dataclasses import replace
+
 import pytest
 
 import tflite_tac
@@ -31,7 +33,8 @@ def test_no_model_gets_worse(path, runtime):
     assert rewritten(result.after, rewrite=True).after == result.after
     assert_extras_survive(result.before, result.after, may_change=[b"min_runtime_version"])
     if not result.rules:
-        assert effect.after == effect.before
+        # The stored plan takes some bytes.
+        assert replace(effect.after, file_bytes=effect.before.file_bytes) == effect.before
         return
     assert order(result.report) < order(rewritten(result.before).report)
     assert effect.after.cpu_ops <= effect.before.cpu_ops
