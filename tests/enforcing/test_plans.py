@@ -1,6 +1,7 @@
 """What `--enforce-plan` writes and reports. None of this runs the GPU."""
 
 import io
+import shlex
 import zipfile
 from dataclasses import replace
 
@@ -185,6 +186,50 @@ def test_a_plan_that_is_not_enforced_says_so():
 def test_a_later_rewrite_keeps_the_enforced_pins():
     first = enforce(small("gggg"), pin={"g1": "CPU"})
     assert placement(tflite_tac.annotate(first.to_bytes(), rewrite=True).report) == "GCGG"
+
+
+def freeing(result):
+    return [each for each in result.report.warnings if "enforced plan kept on the CPU" in each]
+
+
+def test_enforcing_again_without_the_pins_says_what_the_gpu_gets_back():
+    first = enforce(small("gggg"), pin={"g1": "CPU"}).to_bytes()
+    (warning,) = freeing(enforce(first))
+    assert "gets 1 op" in warning
+    assert warning.endswith("TANH 'g1'; to keep that plan, give --enforce-plan with --pin g1=CPU")
+    assert freeing(enforce(tflite_tac.annotate(first).to_bytes()))
+    assert not freeing(enforce(first, pin={"g1": "CPU"}))
+    assert not freeing(enforce(first, pin={"g1": "GPU"}))
+    assert not freeing(tflite_tac.annotate(first, rewrite=True))
+
+
+def test_a_later_rewrite_says_that_it_frees_a_pinned_op_that_was_stranded():
+    first = enforce(small("gcgg"), pin={"g0": "CPU"}).to_bytes()
+    assert "'g0'" in freeing(tflite_tac.annotate(first, rewrite=True))[0]
+    never_enforced = tflite_tac.annotate(model_bytes(small("gcgg")), pin={"g0": "CPU"})
+    assert not freeing(tflite_tac.annotate(never_enforced.to_bytes(), rewrite=True))
+
+
+def test_a_model_that_needed_the_cpu_before_its_rewrite_is_not_said_to_need_it_now():
+    result = enforce(small("gcg"), pin={"g0": "CPU"}, rewrite=True)
+    assert result.report.enforcement
+    assert "took every op before" not in str(result.report.warnings)
+
+
+def test_a_result_that_is_slower_than_the_cpu_alone_says_to_turn_the_gpu_off():
+    report = enforce(layers("h", [1, 32, 32, 32]), "optimal").report
+    assert placement(report) == "G"
+    assert report.forecast.cost > report.cpu_only.cost
+    assert "turn the GPU off in the app" in report.warnings[0]
+    assert not enforce(layers("hhhh"), "optimal").report.warnings
+
+
+def test_the_next_command_is_split_where_only_that_helps(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = saved(model_bytes(size_from_data(returns_it_directly=True)), tmp_path)
+    words = shlex.split(tac("inspect", path).out.split("Next: tflite-tac ")[1].splitlines()[0])
+    assert words[0] == "split"
+    assert tac(*words).status == 0
 
 
 def test_check_counts_ops_and_not_calls(tmp_path):

@@ -16,9 +16,10 @@ from tflite_tac.hardware.target import Target
 from tflite_tac.placement.cut import unpackers
 from tflite_tac.placement.enforcement import Enforcer
 from tflite_tac.placement.forecast import Forecast, forecast_model, graph_hazards, outermost_caller
-from tflite_tac.placement.layout import ACCELERATOR, Layout
+from tflite_tac.placement.layout import ACCELERATOR, AS_GOOD, Layout
 from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.plan import Plan, lifted_pins
+from tflite_tac.report.next_command import SPLIT_HELPS
 from tflite_tac.report.wording import cost
 from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
@@ -35,7 +36,7 @@ from tflite_tac.serde.reader import ModelFile, blaming
 _PATIENT_ROUNDS = 8
 # The GPU looks for such tensors only in the subgraphs that it is offered.
 _DYNAMIC = "dynamic-tensor"
-_USE_SPLIT = "; split can still use the GPU"
+_USE_SPLIT = f"; {SPLIT_HELPS}"
 
 
 def without_enforcement(model: Model) -> Model:
@@ -76,7 +77,7 @@ def advice(start: Candidate) -> list[str]:
     except TacError:
         return []
     if (_why_futile(before) or "").endswith(_USE_SPLIT):
-        return ["--enforce-plan can't make it load, but split can still use the GPU."]
+        return [f"--enforce-plan can't make it load, but {SPLIT_HELPS}."]
     gains = ["it loads"] if before.loads is False and after.loads is not False else []
     old, new = (sum(hazard.strikes for hazard in each.hazards) for each in (before, after))
     if new < old and not gains:
@@ -144,7 +145,9 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
         pins = [own | dict.fromkeys(ops, cpu) for own, ops in zip(pins, leaving, strict=True)]
         enforcer = Enforcer(forecast, start.strategy, pins)
     after = after.after(with_true_metadata(after.forecast.model, forecast.model))
-    cautions = list(_cautions(forecast, after.forecast))
+    cautions = list(_cautions((start.first or start).forecast, forecast, after.forecast))
+    if start.strategy != "greedy" and not _is_gpu_pinned(asked):
+        cautions += _slower_than_cpu(forecast, after.forecast)
     after = after.after(PassResult(after.forecast.model, warnings=cautions))
     return after, _plan(after.forecast, forecast, first.plan)
 
@@ -190,12 +193,27 @@ def _doubtful(forecast: Forecast, pins: Pins) -> tuple[set[int], list[set[int]]]
     return closed.union(unsized), doubtful
 
 
-def _cautions(before: Forecast, after: Forecast) -> Iterator[str]:
-    """What an app that ran the old model may have to do otherwise."""
+def _is_gpu_pinned(pins: Pins) -> bool:
+    return any(ACCELERATOR in own.values() for own in pins)
+
+
+def _slower_than_cpu(before: Forecast, after: Forecast) -> Iterator[str]:
+    """A file can't turn the GPU off without turning XNNPACK off too, but the app can."""
+    costs = before.cpu_only_cost, after.cost_of(after.assignments)
+    if _uses_gpu(after) and costs[1] > AS_GOOD * costs[0]:
+        alone, kept = (cost(each, before.target.profile.cost_unit) for each in costs)
+        yield (
+            f"the CPU alone is faster ({alone} against {kept}), but ops that a file keeps off the "
+            "GPU lose XNNPACK; turn the GPU off in the app instead"
+        )
+
+
+def _cautions(original: Forecast, before: Forecast, after: Forecast) -> Iterator[str]:
+    """What an app that ran the `original` may have to do otherwise. `before` has its rewrites."""
     old, new = before.model, after.model
     if new is old:
         return
-    if before.loads and not before.cpu_ops:
+    if original.loads and not original.cpu_ops:
         yield "the GPU took every op before; now the model loads only if the CPU is allowed too"
     if not _uses_gpu(after):
         yield "the plan leaves no op on the GPU; an app that turns the GPU off keeps XNNPACK"

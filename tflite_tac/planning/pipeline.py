@@ -76,6 +76,7 @@ def plan_file(
 
     # The rules take as long to import as a small model takes to plan.
     from tflite_tac.planning.advice import with_rewrites
+    from tflite_tac.planning.earlier_pins import freed_ops_warnings
     from tflite_tac.rewrites.candidate import Candidate
     from tflite_tac.rewrites.pipeline import rewrite
 
@@ -87,7 +88,8 @@ def plan_file(
         check_pins(after.forecast, after.pins)
         final, chosen = enforced_plan(after, file) if planning.enforce_plan else (after, after.plan)
         chosen = replace(chosen, lossy=any(step.lossy for step in after.steps))
-        planned = finish(final.forecast, chosen, *final.warnings)
+        freed = freed_ops_warnings(file.model, model, final)
+        planned = finish(final.forecast, chosen, *final.warnings, *freed)
         planned = replace(planned, draft=Draft(after, final, conclude))
         if planning.changes_graph:
             planned = replace(planned, report=with_rewrites(planned.report, before, after))
