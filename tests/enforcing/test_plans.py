@@ -224,6 +224,18 @@ def test_a_result_that_is_slower_than_the_cpu_alone_says_to_turn_the_gpu_off():
     assert not enforce(layers("hhhh"), "optimal").report.warnings
 
 
+def test_a_file_that_gets_much_slower_on_the_cpu_alone_says_so():
+    slower = "raises the estimate for the CPU alone"
+    assert slower in str(enforce(layers("hhg"), pin={"h1": "CPU"}).report.warnings)
+    assert slower not in str(enforce(layers("hhchhh")).report.warnings)
+
+
+def test_advice_says_when_the_flag_would_leave_the_gpu_idle():
+    note = tflite_tac.inspect(model_bytes(size_from_data())).notes[0]
+    assert note.startswith("With annotate --enforce-plan: it loads")
+    assert "with no op on the GPU; turning the GPU off in the app is faster" in note
+
+
 def test_the_next_command_is_split_where_only_that_helps(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = saved(model_bytes(size_from_data(returns_it_directly=True)), tmp_path)

@@ -21,7 +21,7 @@ from tflite_tac.placement.pins import Pins
 from tflite_tac.placement.plan import Plan, lifted_pins
 from tflite_tac.report.next_command import SPLIT_HELPS
 from tflite_tac.report.wording import cost
-from tflite_tac.rewrites.candidate import Candidate
+from tflite_tac.rewrites.candidate import ALLOWED_GROWTH, Candidate
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
 from tflite_tac.rewrites.passes.partitions import (
     counterparts,
@@ -90,6 +90,8 @@ def advice(start: Candidate) -> list[str]:
         first, second = (cost(each, before.target.profile.cost_unit) for each in costs)
         change = f"is {second}" if before.loads is False else f"goes from {first} to {second}"
         gains.append(f"the estimate {change}")
+        if not _uses_gpu(after) and costs[1] > AS_GOOD * before.cpu_only_cost:
+            gains[-1] += ", with no op on the GPU; turning the GPU off in the app is faster"
     return [f"With annotate --enforce-plan: {', and '.join(gains)}."] if gains else []
 
 
@@ -217,6 +219,10 @@ def _cautions(original: Forecast, before: Forecast, after: Forecast) -> Iterator
         yield "the GPU took every op before; now the model loads only if the CPU is allowed too"
     if not _uses_gpu(after):
         yield "the plan leaves no op on the GPU; an app that turns the GPU off keeps XNNPACK"
+    if after.cpu_only_cost > ALLOWED_GROWTH * before.cpu_only_cost:
+        unit = before.target.profile.cost_unit
+        first, second = (cost(each.cpu_only_cost, unit) for each in (before, after))
+        yield f"enforcing the plan raises the estimate for the CPU alone from {first} to {second}"
     if getattr(before.target.devices[ACCELERATOR].support, "kernels", None) == CLASSIC.kernels:
         yield (
             "on the classic delegate, only the placement of an enforced plan was checked, and "
