@@ -8,6 +8,7 @@ from tests.diagnosis.buried import buried, hazards_off
 from tests.fixtures.models import dense, saved
 from tests.graphs import one
 from tests.hardware.litert.hazard_examples import EXAMPLES
+from tflite_tac.hardware.rulebook import RuleBook
 from tflite_tac.runtime import Runtime
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.verification.verify import verify_in
@@ -94,3 +95,27 @@ def test_a_basic_lstm_can_be_kept_on_the_cpu(runtime):
     model = model_bytes(buried(EXAMPLES["lstm-cells"][0], depth="outputs", filler=3).case.model)
     result = tflite_tac.annotate(model, enforce_plan=True, strategy="greedy", pin_type="LSTM=CPU")
     assert verify_in(runtime, model, result.to_bytes())
+
+
+@on_gpu
+def test_a_repair_does_not_break_the_model_on_an_older_release(monkeypatch):
+    def all_but_one(*arguments):
+        return [each for each in known(*arguments) if each.hazard.kind != "infinite-channels"]
+
+    known, case = RuleBook.graph_hazards, EXAMPLES["infinite-channels"][0]
+    monkeypatch.setattr(RuleBook, "graph_hazards", all_but_one)
+    result = tflite_tac.annotate(
+        model_bytes(case.model), rewrite=True, inputs=case.inputs, **CHECKED
+    )
+    assert result.repairs
+    assert tflite_tac.inspect(result.to_bytes(), runtime_version="2.2").forecast.loads
+
+
+@on_gpu
+@pytest.mark.parametrize(
+    ("options", "other"),
+    [({"profile": "tflite-classic"}, "classic delegate"), ({"runtime_version": "2.3"}, "2.3")],
+)
+def test_it_says_that_the_runtime_of_the_plan_was_not_the_one_checked(options, other):
+    result = tflite_tac.annotate(model_bytes(dense()), **CHECKED, **options)
+    assert f"{other} was not checked" in str(result.verification)

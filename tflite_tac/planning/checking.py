@@ -12,10 +12,15 @@ from tflite_tac.diagnosis.mending import Mender, Repair
 from tflite_tac.diagnosis.result import Diagnosis
 from tflite_tac.diagnosis.search import Progress
 from tflite_tac.files import Chunk, write_file
+from tflite_tac.hardware.litert.classic.book import CLASSIC
+from tflite_tac.hardware.target import Target
 from tflite_tac.planning.options import Planning
 from tflite_tac.planning.pipeline import Planned
-from tflite_tac.rewrites.selection import select_rules
+from tflite_tac.rewrites.candidate import Candidate
+from tflite_tac.rewrites.portability import Portability
+from tflite_tac.rewrites.selection import Selection, select_rules
 from tflite_tac.runtime import Runtime
+from tflite_tac.runtime.target import installed_target
 from tflite_tac.serde.reader import ModelFile
 from tflite_tac.verification.comparison import GPU, GPU_FLOAT16, loadable
 from tflite_tac.verification.inputs import Inputs, read_arrays
@@ -64,7 +69,8 @@ def checked(
                 inputs=checks.inputs,
             )
             if result.passed:
-                return _passed(planned, result, mender.repairs, checks.gpu)
+                limits = _untried(planning.target) if checks.gpu else [GPU_NOT_CHECKED]
+                return _passed(planned, result, mender.repairs, limits)
             diagnosis = None
             if not checks.gpu or not _fails_only_on_gpu(result) or runtime.adapter() is None:
                 break
@@ -111,14 +117,36 @@ def _mended(
         candidate = mender.mended(candidate, draft.final, finding)
     for repair in mender.repairs[known:]:
         checks.progress(str(repair))
-    return None if candidate is draft.rewritten else draft.finish(candidate)
+    if candidate is draft.rewritten:
+        return None
+    if mender.rules and any(repair.rule for repair in mender.repairs[known:]):
+        candidate = _portable(candidate, mender.rules)
+    return draft.finish(candidate)
+
+
+def _portable(repaired: Candidate, rules: Selection) -> Candidate:
+    """A repair was tried on this runtime alone, and owes the others what any rewrite does."""
+    portability = Portability(repaired.first or repaired)
+    best = portability.mended(repaired, rules)
+    return replace(best, warnings=(*dict.fromkeys([*best.warnings, *portability.warnings(best)]),))
+
+
+def _untried(target: Target) -> list[str]:
+    """A note if the plan is for another runtime than the one that has checked it."""
+    installed = installed_target().runtime_version
+    if any(device.support.name == CLASSIC.name for device in target.devices):
+        other = "The classic delegate"
+    elif target.runtime_version not in (None, installed):
+        other = f"LiteRT {target.runtime_version}"
+    else:
+        return []
+    return [f"{other} was not checked: the GPU rows are from LiteRT {installed}'s accelerator."]
 
 
 def _passed(
-    planned: Planned, result: Verification, repairs: list[Repair], gpu: bool
+    planned: Planned, result: Verification, repairs: list[Repair], limits: list[str]
 ) -> tuple[Planned, Verification, list[Repair]]:
-    if not gpu:
-        result = replace(result, notes=(*result.notes, GPU_NOT_CHECKED))
+    result = replace(result, notes=(*result.notes, *limits))
     report = replace(planned.report, notes=[*map(str, repairs), *planned.report.notes])
     return replace(planned, report=report), result, repairs
 
