@@ -245,3 +245,52 @@ def test_a_fault_that_repeats_is_found_each_time_and_its_harmless_like_is_not(di
 
     faults = diagnose(several(build), precision="float32").faults
     assert [[op.index for op in fault.ops] for fault in faults] == [[1], [3], [7]]
+
+
+@on_gpu
+def test_a_near_tie_does_not_excuse_an_output_that_it_does_not_reach(diagnose):
+    def build(g):
+        scores = g.fed(1 + g.rng.uniform(0, 1e-4, (16, 8)), "FLOAT32")
+        return [g("ARG_MAX", [scores, 1], "16", "i", output_type=2), g.operand("f 2x4")]
+
+    result = diagnose(several(build), precision="float16")
+    assert (found(result), result.passed) == ([("unstable-ranking", "ARG_MAX"), ("kernel",)], False)
+
+
+@on_gpu
+def test_a_near_tie_in_one_call_does_not_hide_a_fault_in_another(runtime):
+    def build(g):
+        tied = g("ARG_MAX", [g.input([16, 8], name="tied"), 1], "16", "i", output_type=2)
+        return [tied, g("ARG_MAX", [g.input([4, 7], name="low"), 1], "4", "i", output_type=2)]
+
+    tied = 1 + np.arange(8) * np.reshape([1e-5, 1], (2, 1, 1)) * np.ones((16, 1))
+    low = np.tile(np.arange(1.0, 8), (2, 4, 1))
+    low[1, 0] *= -1
+    model, inputs = model_bytes(several(build).model), {"tied": tied, "low": low}
+    result = diagnose_in(runtime, model, inputs=inputs, precision="float16")
+    assert sorted(found(result)) == [("kernel", "ARG_MAX"), ("unstable-ranking", "ARG_MAX")]
+
+
+@on_gpu
+def test_one_large_value_does_not_make_ties_of_all_the_others(diagnose):
+    def build(g):
+        x = g.rng.uniform(-1, 1, (5, 6))
+        x[0, 0] = -1e4
+        return [g("GREATER", [g.fed(x, "FLOAT32"), "cf 5x6"], "5x6", "b")]
+
+    assert found(diagnose(several(build))) == [("kernel", "GREATER")]
+
+
+@on_gpu
+def test_a_signature_that_the_gpu_could_not_be_given_does_not_pass(runtime):
+    good, g = one("SIN", ["f 3x5"]).model, GraphBuilder("second")
+    resizable = g.subgraph(g.op("COS", [g.input([-1, 5], name="z")]))
+    signatures = (*good.signatures, signature_of(resizable, "second", 1))
+    both = replace(good, subgraphs=(*good.subgraphs, resizable), signatures=signatures)
+    model, options = model_bytes(both), {"inputs": {"z": np.ones((3, 5))}, "precision": "float32"}
+    for result in (
+        diagnose_in(runtime, model, **options),
+        verify_in(runtime, model, gpu=True, **options),
+    ):
+        assert not result.passed
+        assert "could not run signature 'second' on the GPU" in result.problems[0]

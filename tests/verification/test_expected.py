@@ -112,3 +112,10 @@ def test_the_manual_and_the_message_give_the_same_step_to_a_driver(verify, monke
     assert DRIVER_STEP in verify(DOUBLING, gpu=True).failures[0]
     page = Path(__file__).parents[2].joinpath("docs/verify.md").read_text()
     assert DRIVER_STEP in " ".join(page.replace("\\\n", "").split())
+
+
+@pytest.mark.accelerator
+def test_a_tolerance_binds_float16_only_if_that_precision_is_named(verify):
+    options = {"inputs": {"x": X}, "expected": {"y": 2 * X}, "tolerance": 1e-6, "gpu": True}
+    assert verify(DOUBLING, **options)
+    assert not verify(DOUBLING, precision="float16", **options)

@@ -7,14 +7,17 @@ import typer
 
 import tflite_tac
 from tflite_tac.cli import console
-from tflite_tac.cli.options import InputsOption, ModelArgument, PlainFormatOption, option
+from tflite_tac.cli.options import InputsOption, PlainFormatOption, option
 from tflite_tac.diagnosis.diagnose import TIME_LIMIT_S
 from tflite_tac.diagnosis.result import check_folder
 from tflite_tac.report.report import is_json
 
 
 def diagnose(
-    model: ModelArgument,
+    model: Annotated[
+        Path,
+        typer.Argument(metavar="MODEL", help="A .tflite file, or BUNDLE/NAME.", show_default=False),
+    ],
     output: Annotated[
         Path | None,
         option("DIR", "Write the smallest model that shows each fault.", "-o", "--output"),

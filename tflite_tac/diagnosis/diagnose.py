@@ -18,7 +18,7 @@ from tflite_tac.diagnosis.runner import OutOfTime, Runner, Symptom
 from tflite_tac.diagnosis.search import Cause, Progress, Search, Suspect
 from tflite_tac.diagnosis.trials import Bench
 from tflite_tac.errors import ModelError
-from tflite_tac.graph import Signature
+from tflite_tac.graph import Signature, Tensor
 from tflite_tac.graph.model import entry_points
 from tflite_tac.hardware.device import FLOAT16, FLOAT32, checked_precision
 from tflite_tac.placement.forecast import Forecast, forecast_model
@@ -29,7 +29,7 @@ from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput, PathLike
 from tflite_tac.settings import checked_number
-from tflite_tac.verification.calls import Call, choose_calls
+from tflite_tac.verification.calls import Call, choose_calls, resized_signatures
 from tflite_tac.verification.comparison import gpu_tolerance, is_quantized, loadable
 from tflite_tac.verification.difference import Runs, difference, hardly_varies, has_no_numbers
 from tflite_tac.verification.inputs import Arrays, Inputs, given_steps
@@ -153,6 +153,7 @@ class Examination:
                 failures.append(failure)
                 continue
             self.notes += sequence.notes
+            self.problems += resized_signatures(sequence) if calls else ()
             self._weigh_evidence()
             return
         self.problems.append(f"only loading was tried, because the CPU can't run it: {failures[0]}")
@@ -221,25 +222,29 @@ class Examination:
     def _compare(
         self, found: Sequence[Arrays], precision: str
     ) -> Iterator[tuple[str, int, Symptom]]:
-        """For each signature that is wrong, the call that is worst. Records the run at the end."""
+        """Each call in which a wrong output is at its worst. Records the run at the end."""
         rounds, narrow = is_quantized(self.model), precision == FLOAT16
-        errors, symptoms = [], []
+        errors = []
+        symptoms: list[Symptom] = []
         for key, entry in self.entries.items():
             own = [at for at, call in enumerate(self.calls) if call.signature == key]
-            worst = None
+            wrong: list[tuple[float, int, str, Tensor]] = []
             for name, tensor in entry.outputs.items() if own else ():
                 want, got = (self._outputs(each, key, name) for each in (self.expected, found))
                 error, detail = difference(want, got, tensor, narrow)
                 errors.append(error)
-                if error > gpu_tolerance(tensor, precision, rounds) and error > (worst or [0])[0]:
+                if error > gpu_tolerance(tensor, precision, rounds):
                     each = [
                         difference([a], [b], tensor, narrow) for a, b in zip(want, got, strict=True)
                     ]
                     call = own[max(range(len(own)), key=lambda at: each[at].error)]
-                    worst = error, f"output {name!r}: {detail}", call
-            if worst:
-                symptoms.append(Symptom("wrong-output", worst[1], worst[0]))
-                yield key, worst[2], symptoms[-1]
+                    wrong.append((error, call, f"output {name!r}: {detail}", tensor))
+            by_call: dict[int, Symptom] = {}
+            for error, call, detail, tensor in sorted(wrong, key=lambda found: -found[0]):
+                worst = by_call.get(call, Symptom("wrong-output", detail, error))
+                by_call[call] = replace(worst, tensors=(*worst.tensors, tensor))
+            symptoms += by_call.values()
+            yield from ((key, call, symptom) for call, symptom in by_call.items())
         largest = max(errors, default=None)
         run = WholeRun(precision, None, largest)
         if symptoms:

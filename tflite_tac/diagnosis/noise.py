@@ -16,7 +16,7 @@ _RANKINGS = group(
 )
 ARG_MAX_POOL = "MaxPoolingWithArgmax2D"
 _CUSTOM_RANKINGS = (ARG_MAX_POOL, "TFLite_Detection_PostProcess")
-_FLOAT32_STEP = 2.0**-22
+_FLOAT32_STEP, _FLOAT16_STEP = 2.0**-22, 2.0**-10
 _FLOAT16_MAX, _FLOAT16_LEAST_NORMAL = 65504.0, 2.0**-14
 
 
@@ -25,10 +25,11 @@ def ranks(op: Op) -> bool:
     return op.type in _RANKINGS or op.custom_code in _CUSTOM_RANKINGS
 
 
-def are_ties(op: Op, values: Values, found: Values, tolerance: float) -> bool:
+def are_ties(op: Op, values: Values, found: Values, tolerance: float | None) -> bool:
     """Whether a ranking op gave `found` and not `values` only where the candidates are close.
 
-    `tolerance` is a share of the range of what it ranks.
+    `tolerance` is a share of the range of what it ranks. It is None if the op was given the CPU's
+    own values, so that only rounding two of them can have brought them together.
     """
     operands = [values.get(tensor, tensor.values()) for tensor in op.present_inputs]
     first, second = operands[0], operands[-1]
@@ -37,14 +38,17 @@ def are_ties(op: Op, values: Values, found: Values, tolerance: float) -> bool:
         return False
     want, got, first = values[result], found[result], first.astype(np.float64)
     finite = first[np.isfinite(first)]
-    near = tolerance * (finite.max(initial=0.0) - finite.min(initial=0.0))
+    span = finite.max(initial=0.0) - finite.min(initial=0.0)
+    share, near = (
+        (2 * _FLOAT16_STEP, _FLOAT16_LEAST_NORMAL) if tolerance is None else (0, tolerance * span)
+    )
     if want.shape != got.shape:
         return False
     if op.type in COMPARISONS:
         # Whole numbers are indices or counts, and two of those are never nearly equal.
         are_whole = not op.present_inputs[0].is_quantized and _is_whole(first) and _is_whole(second)
-        gaps = np.broadcast_to(np.abs(first - second), want.shape)[want != got]
-        return not are_whole and bool(np.all(gaps <= near))
+        close = np.broadcast_to(np.isclose(first, second, rtol=share, atol=near), want.shape)
+        return not are_whole and bool(np.all(close[want != got]))
     if op.type not in _PICKERS:
         return False
     axis = -1 if op.type == "TOPK_V2" else int(second.reshape(-1)[0])
@@ -55,7 +59,7 @@ def are_ties(op: Op, values: Values, found: Values, tolerance: float) -> bool:
     elif np.any(np.diff(np.sort(got), axis=-1) == 0):
         return False
     best, chosen = (np.take_along_axis(first, each.astype(np.intp), axis) for each in (want, got))
-    return bool(np.allclose(best, chosen, rtol=0, atol=near))
+    return bool(np.allclose(best, chosen, rtol=share, atol=near))
 
 
 def jittered(

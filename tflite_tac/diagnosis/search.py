@@ -14,7 +14,7 @@ from tflite_tac.diagnosis.runner import OutOfTime, Runner, Symptom
 from tflite_tac.diagnosis.shrink import MOST_RUNS, Ops, shrinking
 from tflite_tac.diagnosis.trials import NOISE_MARGIN, Bench
 from tflite_tac.errors import ModelError
-from tflite_tac.graph import Op
+from tflite_tac.graph import Op, Tensor
 from tflite_tac.hardware.device import FLOAT16, FLOAT32, PRECISIONS
 from tflite_tac.report.wording import counted
 from tflite_tac.runtime import RuntimeFailure
@@ -80,7 +80,7 @@ class Search:
         return is_explained()
 
     def _accounts_for(self, symptom: Symptom, precision: str, accelerated: Ops) -> bool:
-        """Noise is only an excuse for an error of the size that the pieces show."""
+        """Noise only excuses the outputs that it reaches, and errors of the size that it has."""
         is_wrong = symptom.kind == "wrong-output"
         alike = [
             each
@@ -89,10 +89,20 @@ class Search:
         ]
         if not alike or any(each.cause in FAULTS for each in alike):
             return bool(alike)
+        if not set().union(*map(self._reached, alike)).issuperset(symptom.tensors):
+            return False
         seen = [each.symptom for each in alike]
         seen += filter(None, [self.bench.trial(accelerated, precision, by_effect=True).symptom])
         largest = max(each.error or 0 for each in seen)
         return not self._dismissed and NOISE_MARGIN * largest >= (symptom.error or 0)
+
+    def _reached(self, noise: Suspect) -> set[Tensor]:
+        """Noise that has no ops in this subgraph may reach whatever an op writes."""
+        if not noise.ops or noise.bench is not self.bench:
+            return set(self.maker.subgraph.producers)
+        made = {tensor for at in noise.ops for tensor in self.maker.op(at).outputs}
+        later = (self.maker.op(at).outputs for at in self.maker.descendants(made))
+        return made.union(noise.symptom.tensors, *later)
 
     def _sweep(self, start: Ops, precision: str) -> None:
         waiting, dismissed, first = [start], set[int](), len(self.found)
@@ -222,9 +232,10 @@ class Search:
         if not isinstance(outcome, tuple):
             return []
         rounds = bool(suspect.piece and is_quantized(suspect.piece.model))
+        is_exact = len(suspect.ops) == 1 and not rounds
         for op in map(self.maker.op, writers):
             near = gpu_tolerance(op.present_inputs[0], precision, rounds)
-            if not are_ties(op, self.bench.values, outcome[1], near):
+            if not are_ties(op, self.bench.values, outcome[1], None if is_exact else near):
                 return []
         return writers
 

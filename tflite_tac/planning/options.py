@@ -64,7 +64,7 @@ class PlanningOptions(TypedDict, total=False):
     profile: Annotated[
         str | os.PathLike[str] | None,
         Option(
-            "litert, tflite-classic, tac or a TOML file. [default: litert]",
+            "One that `profiles` lists, or a TOML file. [default: litert]",
             "NAME|FILE",
             is_path=True,
         ),

@@ -64,6 +64,16 @@ class CallSequence:
             return [call.outputs(loaded) for call in self.calls]
 
 
+def resized_signatures(sequence: CallSequence) -> list[str]:
+    """A problem for each signature that has no call which the GPU can take."""
+    runnable = {call.signature for call in sequence.calls if not call.is_resized}
+    return [
+        f"could not run signature {key!r} on the GPU: it takes only inputs of the stored shapes"
+        for key in dict.fromkeys(call.signature for call in sequence.calls)
+        if key not in runnable
+    ]
+
+
 def _steps(model: Model) -> int:
     tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
     if not any(tensor.is_variable or tensor.dtype == "RESOURCE" for tensor in tensors):

@@ -26,7 +26,7 @@ from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.provenance import history
 from tflite_tac.serde.reader import ModelFile
 from tflite_tac.verification.adapting import adapted, changes_between, described
-from tflite_tac.verification.calls import CallSequence
+from tflite_tac.verification.calls import CallSequence, resized_signatures
 from tflite_tac.verification.difference import (
     Difference,
     Runs,
@@ -174,9 +174,12 @@ class Comparison:
 
     def _between_libraries(self, tensor: Tensor, precision: str, is_rough: bool) -> float:
         """Two implementations of the same ops add in different orders, as the GPU does."""
-        if self.tolerance is not None:
-            return self.tolerance
-        return gpu_tolerance(tensor, precision, is_rough)
+        default = gpu_tolerance(tensor, precision, is_rough)
+        if self.tolerance is None:
+            return default
+        # One that is given for both precisions was chosen for float32.
+        is_second = precision == FLOAT16 and GPU in self.found
+        return max(self.tolerance, default) if is_second else self.tolerance
 
     def compare_on_gpu(self, precisions: Sequence[str]) -> None:
         adapter = self.runtime.adapter()
@@ -189,6 +192,7 @@ class Comparison:
         kept = [index for index, call in enumerate(self.sequence.calls) if not call.is_resized]
         sequence = CallSequence([self.sequence.calls[index] for index in kept])
         expected = [self.expected[self._judge][index] for index in kept]
+        self.problems += resized_signatures(self.sequence) if kept else ()
         for precision in precisions:
             backend = GPU_FLOAT16 if precision == FLOAT16 else GPU
             try:
@@ -271,13 +275,10 @@ class Comparison:
 
     def _tolerance(self, backend: str, tensor: Tensor) -> float:
         precision = FLOAT32 if backend == GPU else FLOAT16
-        on_gpu = gpu_tolerance(tensor, precision, self.is_lossy or self.is_quantized)
-        if self.tolerance is not None:
-            # One that is given for both precisions was chosen for float32.
-            is_second = backend == GPU_FLOAT16 and GPU in self.found
-            return max(self.tolerance, on_gpu) if is_second else self.tolerance
         if backend in (GPU, GPU_FLOAT16):
-            return on_gpu
+            return self._between_libraries(tensor, precision, self.is_lossy or self.is_quantized)
+        if self.tolerance is not None:
+            return self.tolerance
         if self.is_lossy or self._rounds_anew or (self.is_quantized and backend != self._judge):
             return LOOSE_TOLERANCE
         if is_label(tensor) or not tensor.dtype.startswith(("FLOAT", "COMPLEX")):
