@@ -72,6 +72,25 @@ test_a_lookup_takes_quantized_rows = fires_each(
 )
 
 
+@pytest.mark.accelerator
+@pytest.mark.parametrize(
+    ("axis", "dtype", "zero"),
+    [(0, "INT8", 0), (0, "UINT8", 120), (1, "INT8", 5), (None, "INT8", 5)],
+)
+def test_a_lookup_with_a_resizable_batch_and_length_never_unpacks_the_table(
+    runtime, axis, dtype, zero
+):
+    g = GraphBuilder()
+    inputs = [weights(g, [512, 16], axis, dtype, zero), g.input([-1, -4], "INT32", name="ids")]
+    result = rewritten(g.model(g.op("TANH", [g.op("GATHER", inputs, [-1, -4, 16])])), rewrite=True)
+    ids = np.random.default_rng(0).integers(0, 512, (3, 7), np.int32)
+
+    assert not any(op.inputs[0].is_constant for op in result.subgraph.ops if op.type != "GATHER")
+    assert not result.report.hazards
+    result.verify(runtime, inputs={"ids": ids})
+    result.verify(runtime, inputs={"ids": ids[:1, :4]}, gpu=True)
+
+
 @fires("move-quantized-weights")
 def test_transposed_weights(g):
     matrix = g.op("TRANSPOSE", [weights(g, [96, 48], 1), g.ints([1, 0])], [48, 96])

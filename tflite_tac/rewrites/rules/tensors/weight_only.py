@@ -5,6 +5,7 @@ itself. The GPU needs them at rank 4. So the readers change to take that rank, w
 between.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -58,6 +59,8 @@ def look_up_before_dequantize(op: Op, build: Builder) -> Tensor:
         raise Declined("it does not take rows")
     rows, width = table.shape[0], table.elements // table.shape[0]
     check_size(12 * rows)
+    if sum(size < 0 for size in dims(indices)) > 1:
+        return _rows_without_reshape(op, build, stored, scales)
     indices = build.reshape(cast(build, indices, "INT32"), [merged(dims(indices))])
     shape = (*dims(indices), width)
     if stored.dtype not in ("INT8", "INT4"):
@@ -100,6 +103,27 @@ def move_quantized_weights(op: Op, build: Builder) -> Tensor:
         values, channels = values[tuple(cuts)], cuts[axis] if scales.per_channel else channels
     moved = Quantization(scales.scale[channels], scales.zero_point[channels], axis)
     return _dequantized(build, build.constant(values, stored.dtype, moved))
+
+
+def _rows_without_reshape(op: Op, build: Builder, stored: Tensor, scales: Quantization) -> Tensor:
+    """For a GATHER whose batch and length are both resizable, which no RESHAPE could restore."""
+    indices, shape = operands(op, 2)[1], dims(op.outputs[0])
+    if op.type != "GATHER" or stored.dtype not in ("INT8", "UINT8") or stored.rank != 2:
+        raise Declined("two sizes are resizable, and its table is no 8-bit matrix")
+    if not scales.per_channel:
+        return _dequantized(build, build.op("GATHER", [stored, indices], shape, axis=0))
+    whole = replace(stored, quantization=Quantization((1.0,), (0,)))
+    found = _dequantized(build, build.op("GATHER", [whole, indices], shape, axis=0))
+
+    def for_each_value(numbers: Sequence[float]) -> Tensor:
+        if scales.axis:
+            return build.constant(numbers)
+        column = build.constant(np.reshape(numbers, (-1, 1)))
+        return build.op("GATHER", [column, indices], (*dims(indices), 1), axis=0)
+
+    if any(scales.zero_point):
+        found = build.op("SUB", [found, for_each_value(scales.zero_point)], shape)
+    return build.op("MUL", [found, for_each_value(scales.scale)], shape)
 
 
 def _matmul(op: Op, build: Builder, stored: Tensor) -> Tensor:
