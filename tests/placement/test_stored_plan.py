@@ -12,6 +12,7 @@ import tflite_tac
 from tests.cli import tac
 from tests.fixtures import litert_schema as litert
 from tests.fixtures.models import DEMO, EXAMPLES, branching, dense, running_example, saved
+from tests.graphs import one
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.hardware.litert.ml_drift.book import ML_DRIFT
 from tflite_tac.hardware.registry import SUPPORT
@@ -237,3 +238,10 @@ def test_a_hazard_that_became_known_later_leaves_the_plan_readable(monkeypatch):
     )
     assert [hazard.kind for hazard in report.hazards] == ["softmax-rank-1"]
     assert "annotate again" in report.warnings[0]
+
+
+def test_a_stored_plan_is_shown_for_the_release_that_it_was_made_for():
+    model = model_bytes(one("GATHER", ["f 4x8", [0, 2, 1]], "3x8").model)
+    for version, loads in (("2.2", False), (None, True)):
+        report = tflite_tac.inspect(tflite_tac.annotate(model, runtime_version=version).to_bytes())
+        assert (report.stored_plan, report.forecast.loads) == ("current", loads)

@@ -68,6 +68,7 @@ def _provenance(model: Model, target: Target, plan: Plan, options: Mapping[str, 
         cost_unit=profile.cost_unit,
         options={"devices": target.names, "strategy": plan.strategy}
         | ({} if target.precision == FLOAT16 else {"precision": target.precision})
+        | ({"runtime_version": target.runtime_version} if target.runtime_version else {})
         | {name: value for name, value in options.items() if value},
         slack=plan.slack,
         fingerprint=fingerprint(model),
@@ -178,7 +179,8 @@ def _rebuild(
         None if provenance.slack is None else Section(vars(provenance), PROVENANCE).number("slack"),
     )
     precision = checked_precision(provenance.options.get("precision", FLOAT16))
-    return Target(profile, tuple(devices)).at_precision(precision), plan
+    target = Target(profile, tuple(devices)).at_precision(precision)
+    return target.on_runtime(provenance.options.get("runtime_version")), plan
 
 
 def _is_whole(op: rm.OpMetadata, devices: int) -> bool:
