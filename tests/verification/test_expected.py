@@ -14,6 +14,7 @@ from tests.verification.test_verify import binary
 from tflite_tac.graph import Quantization
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.runtime import Runtime
+from tflite_tac.runtime.child import _cause
 from tflite_tac.runtime.session import DRIVER_STEP
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.verification.verify import verify_in
@@ -119,3 +120,8 @@ def test_a_tolerance_binds_float16_only_if_that_precision_is_named(verify):
     options = {"inputs": {"x": X}, "expected": {"y": 2 * X}, "tolerance": 1e-6, "gpu": True}
     assert verify(DOUBLING, **options)
     assert not verify(DOUBLING, precision="float16", **options)
+
+
+def test_the_missing_npu_is_not_given_as_the_cause_of_a_failure():
+    log = "ERROR: [a.cc:116] Failed to initialize Dispatch API: \nERROR: Unable to parse it.\n"
+    assert _cause("", log) == "Unable to parse it"

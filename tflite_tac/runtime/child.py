@@ -100,6 +100,7 @@ def _complaints(log: str) -> list[str]:
 
 def _cause(error: str, log: str) -> str:
     """One line. CompiledModel's exceptions hold little but source positions; its log says more."""
-    logged = _complaints(log)
+    # LiteRT 2.2 first complains that it has no NPU, whatever the model.
+    logged = sorted(_complaints(log), key=lambda line: "initialize Dispatch API" in line)
     parts = [" ".join(_SOURCE_PLACE.sub("", text).split()) for text in (*logged[:1], error)]
     return "; ".join(dict.fromkeys(part.rstrip(".") for part in parts if part))[:400]
