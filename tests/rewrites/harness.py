@@ -49,9 +49,13 @@ def rewritten(model, **options):
     return Rewritten(before, result.to_bytes(), result.report)
 
 
-def assert_fires(runtime, model, rule, *, inputs=None, tolerance=None, **options):
-    """The rule, forced, changes the model, and LiteRT's outputs stay the same."""
+def assert_fires(runtime, model, rule, *, inputs=None, tolerance=None, stand_in=None, **options):
+    """The rule, forced, changes the model, and LiteRT's outputs stay the same.
+
+    For a model that LiteRT can't run, `stand_in` makes an equal one that it can.
+    """
     result = rewritten(model, rule=rule, **options)
+    result.before = model_bytes(stand_in(model)) if stand_in else result.before
     assert rule in result.rules, result.report.warnings
     result.verify(runtime, inputs=inputs, tolerance=tolerance)
     return result

@@ -24,15 +24,17 @@ class Outcome:
 
 
 def forecast(model, **options):
-    """By default for the release that is installed."""
+    """By default for the release that is installed, and in float32, as `observe` runs it."""
     options.setdefault("runtime_version", installed_target().runtime_version)
-    """In float32 unless told, as `observe` runs it."""
     options = {"precision": "float32", **options}
     report = tflite_tac.inspect(model_bytes(model), **options).to_dict()
     ops = {(s["index"], op["index"]): op for s in report["subgraphs"] for op in s["ops"]}
     on_gpu = {place for place, op in ops.items() if op["forecast"] == "GPU"}
     hazards = [
-        h for h in report["hazards"] if any((h["subgraph"], at) in on_gpu for at in h["ops"])
+        h
+        for h in report["hazards"]
+        if any((h["subgraph"], at) in on_gpu for at in h["ops"])
+        or (not h["ops"] and h["kind"] == "returned-input")
     ]
     remarks = [h["kind"] for h in report["hazards"]]
     remarks += [reason for op in ops.values() for reason in op["refusals"].get("GPU", ())]

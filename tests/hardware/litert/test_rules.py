@@ -208,10 +208,11 @@ def test_a_window_must_fit_the_stored_size(runtime):
 
 @pytest.mark.accelerator
 @pytest.mark.parametrize("copied", [False, True])
-def test_an_input_that_is_also_an_output_is_lost(copied, runtime):
+@pytest.mark.parametrize("is_read", [False, True])
+def test_an_input_that_is_also_an_output_is_lost(copied, is_read, runtime):
     def build(g):
         x = g.operand("f 1x4")
-        return [g("RESHAPE", [x, [1, 4]]) if copied else x, g("SIN", [x])]
+        return [g("RESHAPE", [x, [1, 4]]) if copied else x, g("SIN", [x if is_read else "f 1x4"])]
 
     case = several(build)
     assert forecast(case.model).wrong == observe(case, runtime, runtime).wrong == (not copied)

@@ -26,8 +26,8 @@ def test_first_release(op_type, version, release):
 def after_split(*entries, **options):
     """SPLIT dates from 1.5.0, and SLICE from 1.14.0."""
     g = RandomGraph()
-    parts = [g.tensor([2]), g.tensor([2])]
-    g.add("SPLIT", [g.ints(0), g.data([4])], parts, num_splits=2)
+    parts = [g.tensor([1, 2, 2, 4]) for _ in range(2)]
+    g.add("SPLIT", [g.ints(1), g.data([1, 4, 2, 4])], parts, num_splits=2)
     model = replace(g.model(*parts), metadata=tuple(Metadata(*entry) for entry in entries))
     result = rewritten(model, **options)
     return read_model(result.after).model, [

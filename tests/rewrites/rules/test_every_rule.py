@@ -22,5 +22,9 @@ def test_the_rule_fires_on_a_case_and_declines_another(name):
     assert name in firing, "add a test with @fires to the test file of the rule's module"
     assert name in declining, "add a test with @declines, or a row to declines_ops"
     model, options = firing[name][0].drawn(0)
-    forced = {key: value for key, value in options.items() if key not in ("inputs", "tolerance")}
+    forced = {
+        key: value
+        for key, value in options.items()
+        if key not in ("inputs", "tolerance", "stand_in")
+    }
     assert name in rewritten(model, rule=name, **forced).rules

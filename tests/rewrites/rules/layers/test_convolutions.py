@@ -25,6 +25,7 @@ from tests.rewrites.harness import (
 from tflite_tac.graph import (
     Padding,
     Quantization,
+    constant,
 )
 from tflite_tac.serde.new_model import model_bytes
 
@@ -125,9 +126,17 @@ def test_zero_bias(runtime, dtype):
         result.verify(runtime)
 
 
-@fires("add-zero-bias", gpu=False)
-def test_quantized_depthwise_without_a_bias(g):
-    inputs = [any_image(g, 3, "INT8"), g.filter([1, 3, 3, 3], 3, dtype="INT8")]
+def with_zeros_as_bias(model):
+    (subgraph,) = model.subgraphs
+    (op,) = subgraph.ops
+    op = replace(op, inputs=(*op.inputs, constant(np.zeros(3), "FLOAT32")))
+    return replace(model, subgraphs=(replace(subgraph, ops=(op,)),))
+
+
+# On some processors, the CPU's kernel crashes without a bias.
+@fires("add-zero-bias", gpu=False, stand_in=with_zeros_as_bias)
+def test_depthwise_without_a_bias(g):
+    inputs = [any_image(g, 3, "FLOAT32"), g.filter([1, 3, 3, 3], 3, dtype="FLOAT32")]
     return g.op("DEPTHWISE_CONV_2D", inputs, depth_multiplier=1, **STRIDE_1)
 
 

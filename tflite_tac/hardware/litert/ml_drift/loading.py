@@ -69,13 +69,13 @@ def fused_composites(graph: DelegatedGraph) -> Iterator[Found]:
     EVERY_OP, "returned-input", WRONG_OUTPUT, "return a RESHAPE of it instead", scope=SUBGRAPH
 )
 def returned_inputs(graph: DelegatedGraph) -> Iterator[Found]:
-    """An op reads an input that is also an output. CompiledModel binds it to the output's buffer,
-    on the CPU too."""
+    """An input is also an output. CompiledModel binds it to the output's buffer, on the CPU
+    too."""
     subgraph, outputs = graph.subgraph, set(graph.subgraph.outputs)
     for tensor in subgraph.inputs if graph.index in graph.model.entry_subgraphs else ():
-        if tensor in outputs and (ops := subgraph.readers.get(tensor)):
+        if tensor in outputs and subgraph.ops:
             message = f"input {tensor.name!r} is also an output, so CompiledModel reads it as zeros"
-            yield Found(message, ops)
+            yield Found(message, subgraph.readers.get(tensor, ()))
 
 
 _WINDOWED = group(POOLS, "CONV_2D DEPTHWISE_CONV_2D SPACE_TO_DEPTH")
