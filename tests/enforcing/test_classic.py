@@ -29,4 +29,4 @@ def test_a_warning_says_that_results_are_unchecked():
     assert "classic" in str(
         tflite_tac.annotate(data, profile="tflite-classic", **options).report.warnings
     )
-    assert not tflite_tac.annotate(data, **options).report.warnings
+    assert "classic" not in str(tflite_tac.annotate(data, **options).report.warnings)

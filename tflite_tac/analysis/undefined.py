@@ -28,7 +28,8 @@ def as_partial(values: Array) -> Array:
 
 def partial_values(op: Op, inputs: list[Array]) -> Array:
     """The op's one output, whose size the caller has found small enough."""
-    if op.type not in FOLLOWED or len(op.outputs) != 1 or op.activation:
+    is_plain = op.has_operands and len(op.outputs) == 1 and not op.activation
+    if op.type not in FOLLOWED or not is_plain:
         raise Unknown(f"undefined values can't be followed through {op.label}")
     if any(tensor.dtype not in _TYPES or tensor.is_quantized for tensor in op.tensors):
         raise Unknown("it is not made of plain numbers")

@@ -10,6 +10,7 @@ from tflite_tac.analysis.logarithms import Logarithm
 from tflite_tac.analysis.masks import Softmax
 from tflite_tac.analysis.normalizations import Normalization
 from tflite_tac.analysis.normalized import normalized
+from tflite_tac.analysis.propagation import malformation
 from tflite_tac.analysis.unknown import Unknown
 from tflite_tac.graph import Model, Op, Tensor
 from tflite_tac.graph.edit import with_tensors
@@ -55,7 +56,8 @@ def with_safe_formulas(
     for index, subgraph in enumerate(model.subgraphs):
         survey = Survey(subgraph, book.measured, book.fuses_layer_norm)
         findings = list(_findings(survey, book))
-        if findings and is_editable(subgraph):
+        concerned = (op for finding, _ in findings for op in finding.ops)
+        if findings and is_editable(subgraph) and not any(map(malformation, concerned)):
             mender = _Mender(survey, index, allowed, is_on_gpu)
             if ops := mender.run(findings, may_fuse and book.fuses_layer_norm):
                 new[index] = ops
