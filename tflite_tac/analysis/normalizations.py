@@ -81,7 +81,9 @@ class Normalization:
 
 def squared(producer: Producer, op: Op) -> list[Tensor]:
     """What the op squares: one tensor, or the two of a difference. Empty for any other op."""
-    if not is_float(op) or op.activation not in (Activation.NONE, Activation.RELU):
+    if op.type not in ("SQUARE", "SQUARED_DIFFERENCE", "MUL", "POW") or not is_float(op):
+        return []
+    if op.activation not in (Activation.NONE, Activation.RELU):
         return []
     inputs = op.present_inputs
     if op.type == "SQUARED_DIFFERENCE":

@@ -208,7 +208,7 @@ def log_of_clipped_softmax(g, x):
     return g.LOG(g.MINIMUM(g.MAXIMUM(g.softmax(x), np.full(32, 1e-12)), 0.99))
 
 
-@example("float16-sum", 4000, (1, 6, 128))
+@example("float16-sum", 8000)
 def l1_norm(g, x):
     return g.DIV(x, g.MAXIMUM(g.over("SUM", g.ABS(x), 2), 1e-12))
 

@@ -153,3 +153,10 @@ def test_a_mask_that_the_app_adds_is_a_risk_and_is_mended():
     model = model_bytes(g.model(g.softmax(g.ADD(g.op("BATCH_MATMUL", [x, x]), g.input((1, 4, 4))))))
     assert kinds(tflite_tac.annotate(model).report.risks) == {"float16-mask"}
     assert not tflite_tac.annotate(model, rewrite=True).report.risks
+
+
+def test_a_sum_of_squares_that_divides_keeps_its_risk():
+    g = Formula()
+    total = g.over("SUM", g.SQUARE(g.input((1, 8))), 1)
+    model = model_bytes(g.model(g.DIV(total, g.ADD(total, 1))))
+    assert kinds(tflite_tac.annotate(model, rewrite=True).report.risks) == {"float16-squares"}

@@ -96,9 +96,11 @@ def squares(survey: Survey) -> Iterator[Finding]:
 
 
 def way_to_root(survey: Survey, tensor: Tensor, depth: int = 4) -> list[Op]:
-    """The ops up to a root or a logarithm that soon brings large values back into range."""
-    for op, _ in readers_past(survey.subgraph.consumers, tensor, _ON_THE_WAY):
-        if op.type in ("SQRT", "RSQRT", "LOG", "POW"):
+    """The ops up to a root, a logarithm or a division that brings large values back in range."""
+    for op, read in readers_past(survey.subgraph.consumers, tensor, _ON_THE_WAY):
+        if op.type in ("SQRT", "RSQRT", "LOG", "POW") or (
+            op.type == "DIV" and op.inputs[1] is read
+        ):
             return [op]
         passes = depth and (op.type in ("ADD", "SUB", "MUL") or scaling(survey.producer, op))
         if passes and (rest := way_to_root(survey, op.outputs[0], depth - 1)):
@@ -213,8 +215,9 @@ def sums(survey: Survey) -> Iterator[Finding]:
             continue
         source, total = op.present_inputs[0], op.outputs[0]
         is_long = source.is_resizable or source.elements >= _MANY * total.elements
-        for pattern in _uses_of_sum(survey, op) if is_long or survey.seen(total) else ():
-            if found := survey.overflow([op], "the sum", pattern):
+        for pattern in _uses_of_sum(survey, op):
+            is_judged = is_long or survey.seen(total) or isinstance(pattern, Share)
+            if is_judged and (found := survey.overflow([op], "the sum", pattern)):
                 yield replace(found, ops=[op, pattern.end])
 
 
