@@ -65,6 +65,8 @@ def risk_words(report: ReportData, path: str) -> str:
 
 def _worth(report: ReportData, names: str) -> str:
     forecast, alone = report.forecast.cost, report.cpu_only.cost
+    if wrong := [h.device for h in report.hazards if h.strikes and h.effect == "wrong-output"]:
+        return f"Do not use the {short(wrong[0])} on this model as it is: expect wrong output."
     if not report.op_count:
         return "The model has no ops to place."
     if not names:
@@ -72,8 +74,6 @@ def _worth(report: ReportData, names: str) -> str:
         return f"The CPU is {reason}, so a stock runtime runs every op there."
     if report.forecast.cpu_ops == report.op_count:
         return f"The {names} is of no use: a stock runtime gives it no op."
-    if wrong := [h.device for h in report.hazards if h.strikes and h.effect == "wrong-output"]:
-        return f"Do not use the {short(wrong[0])} on this model as it is: expect wrong output."
     if any((h.device, h.effect) == ("CPU", "wrong-output") for h in report.hazards):
         return f"The {names} is needed: on the CPU alone, expect wrong output."
     if alone > forecast * _EVEN:

@@ -10,9 +10,11 @@ from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.options import RewriteOptions
 from tflite_tac.rewrites.passes.legalize import joined, subgraph_passes
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
+from tflite_tac.rewrites.passes.outputs import with_own_outputs
 from tflite_tac.rewrites.passes.result import PassResult
 from tflite_tac.rewrites.passes.static_shapes import with_given_shapes, with_static_shapes
 from tflite_tac.rewrites.passes.tied_weights import with_shared_tables
+from tflite_tac.rewrites.passes.workarounds import COPY_OUTPUTS
 from tflite_tac.rewrites.portability import Harm, Portability, given_up
 from tflite_tac.rewrites.precision import made_safe
 from tflite_tac.rewrites.restructure import Restructuring, forcibly_inlined
@@ -87,6 +89,14 @@ def apply_forced_rules(start: Candidate, run: Run) -> Candidate:
         if len(fewer) < len(unused):
             forced, unused = retried, fewer
     return forced.after(PassResult(forced.forecast.model, warnings=unused))
+
+
+def separate_outputs(start: Candidate, run: Run) -> Candidate:
+    kinds = {each.hazard.kind for each in start.forecast.hazards}
+    is_needed = not kinds.isdisjoint(("returned-input", "repeated-output"))
+    if is_needed and run.options.rewrite and COPY_OUTPUTS in run.rules.passes:
+        return start.after(with_own_outputs(start.forecast.model))
+    return start
 
 
 def legalize(start: Candidate, run: Run) -> Candidate:
@@ -181,6 +191,7 @@ def _force(start: Candidate, rules: Selection) -> tuple[Candidate, list[str]]:
 PIPELINE: tuple[Stage, ...] = (
     fix_given_shapes,
     apply_forced_rules,
+    separate_outputs,
     safe_in_float16(restructure, legalize, if_it_pays(fix_shapes)),
     keep_portable,
     share_tables,

@@ -41,8 +41,11 @@ def _keys(entries: dict[str, EntryPoint]) -> str:
 
 
 def _names(tensors: Sequence[Tensor], named: dict[str, Tensor]) -> list[str]:
-    names = {tensor: name for name, tensor in named.items()}
-    return [names.get(tensor, tensor.name) for tensor in tensors]
+    """A tensor that is listed several times gets its names in turn."""
+    names: dict[Tensor, list[str]] = {}
+    for name, tensor in reversed(named.items()):
+        names.setdefault(tensor, []).append(name)
+    return [names[tensor].pop() if names.get(tensor) else tensor.name for tensor in tensors]
 
 
 def _as_fixed(was: Tensor, now: Tensor, end: str) -> Tensor:

@@ -34,7 +34,7 @@ def forecast(model, **options):
         h
         for h in report["hazards"]
         if any((h["subgraph"], at) in on_gpu for at in h["ops"])
-        or (not h["ops"] and h["kind"] == "returned-input")
+        or (not h["ops"] and h["kind"] in ("returned-input", "repeated-output"))
     ]
     remarks = [h["kind"] for h in report["hazards"]]
     remarks += [reason for op in ops.values() for reason in op["refusals"].get("GPU", ())]

@@ -1,5 +1,6 @@
 """What CompiledModel gets wrong in a model as a whole, whichever ops the GPU takes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tflite_tac.graph import Op, Padding, Subgraph, Tensor
@@ -73,9 +74,21 @@ def returned_inputs(graph: DelegatedGraph) -> Iterator[Found]:
     too."""
     subgraph, outputs = graph.subgraph, set(graph.subgraph.outputs)
     for tensor in subgraph.inputs if graph.index in graph.model.entry_subgraphs else ():
-        if tensor in outputs and subgraph.ops:
+        if tensor in outputs:
             message = f"input {tensor.name!r} is also an output, so CompiledModel reads it as zeros"
             yield Found(message, subgraph.readers.get(tensor, ()))
+
+
+@rules.hazard(
+    EVERY_OP, "repeated-output", WRONG_OUTPUT, "return a RESHAPE of it instead", scope=SUBGRAPH
+)
+def repeated_outputs(graph: DelegatedGraph) -> Iterator[Found]:
+    """One tensor is several outputs. CompiledModel fills only the last one, on the CPU too."""
+    outputs = graph.subgraph.outputs if graph.index in graph.model.entry_subgraphs else ()
+    for tensor, count in Counter(outputs).items():
+        if count > 1:
+            message = f"{tensor.name!r} is {count} outputs, and CompiledModel fills only the last"
+            yield Found(message, ())
 
 
 _WINDOWED = group(POOLS, "CONV_2D DEPTHWISE_CONV_2D SPACE_TO_DEPTH")

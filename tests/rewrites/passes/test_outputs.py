@@ -1,0 +1,66 @@
+"""Outputs that share a tensor with an input, or with each other."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tflite_tac
+from tests.rewrites.harness import rewritten
+from tflite_tac.graph.builder import GraphBuilder
+from tflite_tac.graph.interface import named_ends
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.verify import verify_in
+
+RETURNED, REPEATED = "returned-input", "repeated-output"
+CASES = {
+    "an input that is read": (lambda g, x, y: [y, x], {RETURNED}),
+    "an unread input": (lambda g, x, y: [y, g.input([1, 3], "INT32")], {RETURNED}),
+    "a type that the GPU lacks": (lambda g, x, y: [y, g.input([1, 3], "INT64")], {RETURNED}),
+    "two resizable sizes": (lambda g, x, y: [y, g.input([-1, -1, 3])], {RETURNED}),
+    "a result twice": (lambda g, x, y: [y, g.op("NEG", [y]), y], {REPEATED}),
+    "both, many times": (lambda g, x, y: [x, y, x, y, y], {RETURNED, REPEATED}),
+    "a constant twice": (lambda g, x, y: [y, *[g.constant(np.arange(1.0, 5))] * 2], {REPEATED}),
+    "nothing shared": (lambda g, x, y: [y, g.constant(np.arange(1.0, 5))], set()),
+}
+
+
+def returning(outputs, has_signature=True):
+    g = GraphBuilder()
+    x = g.input([1, 4, 4, 8])
+    model = g.model(*outputs(g, x, g.op("TANH", [x])))
+    named = tuple((f"output_{at}", t) for at, t in enumerate(model.subgraphs[0].outputs))
+    signatures = (replace(model.signatures[0], outputs=named),) * has_signature
+    return replace(model, signatures=signatures)
+
+
+def ends(data):
+    found = named_ends(read_model(data).model)
+    return [(*place, t.name, t.dtype, t.shape, t.shape_signature) for *place, t in found]
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("has_signature", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_a_shared_tensor_is_reported_and_mended(runtime, case, has_signature):
+    outputs, kinds = CASES[case]
+    result = rewritten(returning(outputs, has_signature), rewrite=True)
+    assert {each.kind for each in tflite_tac.inspect(result.before).hazards} == kinds
+    assert verify_in(runtime, result.before, gpu=True).passed == (not kinds)
+    assert not result.report.hazards
+    assert ends(result.after) == ends(result.before)
+    result.verify(runtime, gpu=True)
+
+
+def test_the_copies_can_be_skipped():
+    model = returning(CASES["a result twice"][0])
+    result = rewritten(model, rewrite=True, skip_rule="copy-outputs")
+    assert [each.kind for each in result.report.hazards] == [REPEATED]
+
+
+def test_a_model_without_ops_is_not_cleared():
+    g = GraphBuilder()
+    report = tflite_tac.annotate(model_bytes(g.model(g.input([1, 3]))), rewrite=True).report
+    assert [(each.kind, each.strikes) for each in report.hazards] == [(RETURNED, True)]
+    assert "expect wrong output" in str(report)

@@ -1,0 +1,61 @@
+"""Give each output a tensor of its own, because CompiledModel binds a tensor to one buffer."""
+
+from dataclasses import replace
+
+from tflite_tac.analysis.dims import dims
+from tflite_tac.graph import Model, Op, Signature, Tensor
+from tflite_tac.graph.edit import with_ops, with_tensors
+from tflite_tac.rewrites.builder import Declined
+from tflite_tac.rewrites.emit.basics import copied
+from tflite_tac.rewrites.passes.editing import builder_for, is_editable
+from tflite_tac.rewrites.passes.result import PassResult, Step
+from tflite_tac.rewrites.passes.workarounds import COPY_OUTPUTS
+
+
+def with_own_outputs(model: Model) -> PassResult:
+    """An output that is an input or an earlier output becomes a copy with the same name."""
+    subgraphs, signatures, steps = list(model.subgraphs), model.signatures, []
+    sources = [[(i, at) for at in range(len(each.ops))] for i, each in enumerate(subgraphs)]
+    for index in model.entry_subgraphs:
+        old = subgraphs[index]
+        ops, outputs, bound = list(enumerate(old.ops)), list(old.outputs), set(old.inputs)
+        # Each new op must descend from an old one, for pins and reports.
+        for slot, tensor in enumerate(old.outputs if old.ops and is_editable(old) else ()):
+            if tensor in bound and tensor.is_constant:
+                outputs[slot] = replace(tensor, origin=None)
+            elif tensor in bound and (made := _copying(tensor)):
+                ops += [(old.producers.get(tensor, 0), op) for op in made]
+                outputs[slot] = made[-1].outputs[0]
+            bound.add(tensor)
+        if tuple(outputs) == old.outputs:
+            continue
+        subgraphs[index] = replace(with_ops(old, ops), outputs=tuple(outputs))
+        pairs = list(zip(old.outputs, outputs, strict=True))
+        signatures = tuple(_renamed(s, pairs) if s.subgraph == index else s for s in signatures)
+        sources[index] = [(index, position) for position, _ in ops]
+        steps.append(Step(index, None, COPY_OUTPUTS))
+    if not steps:
+        return PassResult(model)
+    changed = replace(model, subgraphs=tuple(subgraphs), signatures=signatures)
+    return PassResult(changed, sources, steps)
+
+
+def _copying(tensor: Tensor) -> list[Op]:
+    """Ops whose last output is like the tensor, name included. Empty if no op can copy it."""
+    build, shape = builder_for(tensor.name, COPY_OUTPUTS), dims(tensor)
+    can_reshape = sum(size < 0 for size in shape) < 2
+    try:
+        result = build.copy(tensor, shape) if can_reshape else copied(build, tensor)
+    except Declined:
+        return []
+    twin = replace(tensor, origin=None)
+    return [with_tensors(op, {result: twin}) for op in build.ops]
+
+
+def _renamed(signature: Signature, pairs: list[tuple[Tensor, Tensor]]) -> Signature:
+    """The names that stood for one tensor get its copies in turn."""
+    heirs: dict[Tensor, list[Tensor]] = {}
+    for old, new in reversed(pairs):
+        heirs.setdefault(old, []).append(new)
+    outputs = ((name, heirs[t].pop() if heirs.get(t) else t) for name, t in signature.outputs)
+    return replace(signature, outputs=tuple(outputs))
