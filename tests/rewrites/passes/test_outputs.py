@@ -64,3 +64,29 @@ def test_a_model_without_ops_is_not_cleared():
     report = tflite_tac.annotate(model_bytes(g.model(g.input([1, 3]))), rewrite=True).report
     assert [(each.kind, each.strikes) for each in report.hazards] == [(RETURNED, True)]
     assert "expect wrong output" in str(report)
+
+
+def branching(results):
+    g, branch = GraphBuilder(), GraphBuilder()
+    x = branch.input([1, 4])
+    body = branch.subgraph(*results(x, branch.op("NEG", [x])))
+    outputs = [g.tensor([1, 4], name=name) for name in ("first", "second")]
+    inputs = [g.input([1], "BOOL", name="condition"), g.input([1, 4], name="x")]
+    g.add("IF", inputs, outputs, then_subgraph_index=1, else_subgraph_index=1)
+    return g.model(*outputs, callees=[body])
+
+
+def test_a_branch_that_returns_a_result_twice(runtime):
+    result = rewritten(branching(lambda x, y: [y, y]), rewrite=True)
+    assert [each.kind for each in tflite_tac.inspect(result.before).hazards] == [REPEATED]
+    assert not result.report.hazards
+    x = np.float32([[1, 2, 3, 4]])
+    for model, is_right in ((result.before, False), (result.after, True)):
+        with runtime.load_cpu(model) as loaded:
+            found = loaded.run({"condition": np.array([True]), "x": x})
+        assert np.array_equal(found["second"], -x)
+        assert np.array_equal(found["first"], -x) == is_right
+
+
+def test_a_branch_may_return_its_input():
+    assert not tflite_tac.inspect(model_bytes(branching(lambda x, y: [x, y]))).hazards

@@ -175,6 +175,20 @@ def overwritten_tensors(graph: DelegatedGraph) -> Iterator[Found]:
                 break
 
 
+@rules.hazard(
+    "IF", "repeated-output", WRONG_OUTPUT, "return a RESHAPE of it instead", scope=SUBGRAPH
+)
+def repeated_branch_outputs(graph: DelegatedGraph) -> Iterator[Found]:
+    """A branch returns one computed tensor several times, and the IF fills only the last."""
+    for position, op in enumerate(graph.subgraph.ops if graph.model.callees[graph.index] else ()):
+        branches = op.called_subgraphs if op.type == "IF" else ()
+        for branch in (graph.model.subgraphs[index] for index in branches):
+            computed = [tensor for tensor in branch.outputs if tensor in branch.producers]
+            if len(set(computed)) < len(computed):
+                yield Found("a branch returns a tensor twice, and IF fills only one", [position])
+                break
+
+
 def gives_zeros(op: Op) -> bool:
     """The integer BATCH_MATMUL reads a scale for the whole tensor, and finds 0 if it has many."""
     left, right = op.input(0), op.input(1)

@@ -1,4 +1,4 @@
-"""Give each output a tensor of its own, because CompiledModel binds a tensor to one buffer."""
+"""Give each output a tensor of its own, because LiteRT binds a tensor to one buffer."""
 
 from dataclasses import replace
 
@@ -13,12 +13,18 @@ from tflite_tac.rewrites.passes.workarounds import COPY_OUTPUTS
 
 
 def with_own_outputs(model: Model) -> PassResult:
-    """An output that is an input or an earlier output becomes a copy with the same name."""
+    """An output that is an input or an earlier output becomes a copy with the same name.
+
+    That is done for the entry points, and for the branches of each IF.
+    """
+    branching = (op for each in model.subgraphs for op in each.ops if op.type == "IF")
+    branches = {index for op in branching for index in op.called_subgraphs}
     subgraphs, signatures, steps = list(model.subgraphs), model.signatures, []
     sources = [[(i, at) for at in range(len(each.ops))] for i, each in enumerate(subgraphs)]
-    for index in model.entry_subgraphs:
+    for index in sorted(branches.union(model.entry_subgraphs)):
         old = subgraphs[index]
-        ops, outputs, bound = list(enumerate(old.ops)), list(old.outputs), set(old.inputs)
+        ops, outputs, bound = list(enumerate(old.ops)), list(old.outputs), set[Tensor]()
+        bound.update(old.inputs if index in model.entry_subgraphs else ())
         # Each new op must descend from an old one, for pins and reports.
         for slot, tensor in enumerate(old.outputs if old.ops and is_editable(old) else ()):
             if tensor in bound and tensor.is_constant:

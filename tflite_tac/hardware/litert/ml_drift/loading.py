@@ -15,6 +15,7 @@ rules = Rules()
 
 
 _UNREADABLE = group("STABLEHLO_SHIFT_LEFT STABLEHLO_CASE")
+_MAX_RANK = 8
 
 
 @rules.hazard(
@@ -35,17 +36,59 @@ def variable_tensors(graph: DelegatedGraph) -> Iterator[Found]:
 
 
 @rules.hazard(
-    _UNREADABLE,
+    EVERY_OP,
     "unreadable-op",
     LOAD_FAILURE,
     "convert it to TFLite's own ops, or run it with the Interpreter",
     scope=SUBGRAPH,
 )
 def unreadable_ops(graph: DelegatedGraph) -> Iterator[Found]:
-    """The op has a CPU kernel, but CompiledModel's own reader does not know it."""
-    if ops := [at for at, op in enumerate(graph.subgraph.ops) if op.type in _UNREADABLE]:
+    """The op has a CPU kernel, but CompiledModel's own reader refuses it. That is so for
+    STABLEHLO_SHIFT_LEFT and STABLEHLO_CASE, and for an op that lists intermediate tensors or
+    mutating inputs."""
+    ops = [
+        at
+        for at, op in enumerate(graph.subgraph.ops)
+        if op.type in _UNREADABLE or op.intermediates or op.mutating_inputs
+    ]
+    if ops:
         first = graph.subgraph.ops[ops[0]]
-        yield Found(f"CompiledModel can't read {first.type}; the Interpreter can", ops, ops)
+        listed = "intermediate tensors" if first.intermediates else "mutating inputs"
+        what = first.type if first.type in _UNREADABLE else f"{first.label} with {listed}"
+        yield Found(f"CompiledModel can't read {what}; the Interpreter can", ops, ops)
+
+
+@rules.hazard(
+    EVERY_OP,
+    "unreadable-rank",
+    LOAD_FAILURE,
+    "merge some axes, or run it with the Interpreter",
+    scope=SUBGRAPH,
+)
+def unreadable_ranks(graph: DelegatedGraph) -> Iterator[Found]:
+    """A tensor has more than 8 axes, which CompiledModel refuses whatever the accelerator."""
+    subgraph = graph.subgraph
+    if tensors := [tensor for tensor in subgraph.tensors if len(tensor.shape) > _MAX_RANK]:
+        ops = {at for tensor in tensors for at in subgraph.readers.get(tensor, ())}
+        ops |= {subgraph.producers[tensor] for tensor in tensors if tensor in subgraph.producers}
+        message = f"{tensors[0].name!r} has rank {tensors[0].rank}"
+        yield Found(f"{message}, and CompiledModel reads none above {_MAX_RANK}", ops, ops)
+
+
+@rules.hazard(
+    EVERY_OP,
+    "signature-mismatch",
+    LOAD_FAILURE,
+    "name every input and output once in the signature, or run it with the Interpreter",
+    scope=SUBGRAPH,
+)
+def mismatched_signatures(graph: DelegatedGraph) -> Iterator[Found]:
+    """A signature has more or fewer inputs or outputs than its subgraph."""
+    for signature in graph.model.signatures:
+        for end in ("inputs", "outputs") if signature.subgraph == graph.index else ():
+            named, real = (len(getattr(each, end)) for each in (signature, graph.subgraph))
+            if named != real:
+                yield Found(f"signature {signature.key!r} names {named} of {real} {end}", ())
 
 
 @rules.hazard(
