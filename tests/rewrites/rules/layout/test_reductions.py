@@ -82,6 +82,26 @@ def test_a_longer_sum(g):
     return position_ids(g, 2049)
 
 
+@fires("cumsum-by-doubling")
+def test_a_sum_of_unbounded_integers(g):
+    shape = [*g.shape(0, 2), g.pick(2, 7, 16, 33)]
+    axis = g.ints(g.number(-len(shape), len(shape) - 1))
+    flags = {name: g.pick(True, False) for name in ("exclusive", "reverse")}
+    source = g.data(shape, "INT32")
+    return g.op("ADD", [source, g.op("CUMSUM", [source, axis], **flags)])
+
+
+@pytest.mark.accelerator
+def test_large_integers_are_summed_exactly_in_float16(runtime):
+    g = RandomGraph()
+    model = g.model(g.op("CUMSUM", [g.input([1, 100], "INT32", name="x"), g.ints(1)]))
+    x = np.arange(100, dtype=np.int32)[None] * 100_003
+    after = rewritten(model, rewrite=True).after
+    with runtime.load_gpu(after, cpu_fallback=False, enforce_f32=False) as loaded:
+        (sums,) = loaded.run({"x": x}).values()
+    assert np.array_equal(sums, x.cumsum(axis=1))
+
+
 @fires("pad-top-k")
 def test_top_k(g):
     *leading, size = *g.shape(1, 2), g.pick(3, 5, 6, 7)
@@ -195,6 +215,7 @@ def test_mean_with_a_scale_of_its_own(g):
 
 test_the_rule_declines = declines_ops(
     ("plain-cumsum", "already", "CUMSUM", [IMAGE, 1], IMAGE, {}),
+    ("cumsum-by-doubling", "not INT32", "CUMSUM", [IMAGE, 1], IMAGE, {}),
     ("pad-top-k", RESIZABLE, "TOPK_V2", [(2, -1), 1], [2, 1], {}),
     ("arg-min-to-arg-max", "out of range", "ARG_MIN", [MATRIX, 2], [4], {}),
     ("arg-max-off-channels", "not the last", "ARG_MAX", [MATRIX, 0], [2], {}),
@@ -225,7 +246,8 @@ def test_the_top_of_a_matrix_stays(g):
     return top_two(g, g.data([2, 8]))
 
 
-def test_a_sum_of_unknown_integers_is_explained():
+def test_a_sum_that_no_rule_mends_is_explained():
     g = RandomGraph()
-    result = rewritten(g.model(g.op("CUMSUM", [g.input([1, 8], "INT32"), g.ints(1)])), rewrite=True)
+    model = g.model(g.op("CUMSUM", [g.input([1, 8], "INT32"), g.ints(1)]))
+    result = rewritten(model, rewrite=True, skip_rule="cumsum-by-doubling")
     assert "rule cumsum-in-float declines" in " ".join(result.report.render().split())

@@ -151,6 +151,26 @@ def cumsum_in_float(op: Op, build: Builder) -> Tensor:
     return cast(build, sums, output.dtype)
 
 
+@rule("cumsum-by-doubling", "CUMSUM")
+def cumsum_by_doubling(op: Op, build: Builder) -> Tensor:
+    """CUMSUM of INT32 values of any size adds them to themselves, shifted by 1, 2, 4 and so on."""
+    source, axes = operands(op, 2)
+    if source.dtype != "INT32" or source.is_quantized:
+        raise Declined("its input is not INT32")
+    axis = normal_axis(ints_of(axes)[0], source.rank)
+    (length,) = fixed(dims(source)[axis])
+
+    def shifted(values: Tensor, by: int) -> Tensor:
+        if op.options.get("reverse"):
+            return sliced_along(build, padded(build, values, [(0, by)], axis), axis, by, None)
+        return sliced_along(build, padded(build, values, [(by, 0)], axis), axis, 0, length)
+
+    sums = shifted(source, 1) if op.options.get("exclusive") else source
+    for step in range((length - 1).bit_length()):
+        sums = build.op("ADD", [sums, shifted(sums, 2**step)], dims(source))
+    return sums
+
+
 def _rescales(op: Op) -> bool:
     before, after = operands(op, 1)[0].quantization, op.outputs[0].quantization
     if before is None or after is None:
