@@ -147,6 +147,18 @@ def test_an_input_that_overflows_is_named():
     assert found_with(lambda g, x: g.MUL(x, 0.01), [[1, 2, 3, 1e6]]) == ({"float16-range"}, set())
 
 
+@pytest.mark.parametrize(("size", "kinds"), [(1e-2, {"float16-range"}), (10, set())])
+def test_an_output_that_fades_step_by_step_is_named(size, kinds):
+    def fading(g, x):
+        return g.MUL(g.TANH(g.MUL(g.RELU(x), 1e-3)), 1e-3)
+
+    assert found_with(fading, [[size, 2 * size, 3 * size, 0]]) == (kinds, set())
+
+
+def test_a_faint_probability_is_only_a_risk():
+    assert found_with(lambda g, x: g.LOGISTIC(x), [[-20] * 4]) == (set(), {"float16-range"})
+
+
 def test_a_mask_that_the_app_adds_is_a_risk_and_is_mended():
     g = Formula()
     x = g.input((2, 4, 4))

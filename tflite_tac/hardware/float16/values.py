@@ -16,6 +16,7 @@ from tflite_tac.hardware.float16.survey import (
     FAINT,
     LARGEST,
     LAST_EXACT_INTEGER,
+    LEAST_NORMAL,
     ROOMY,
     Finding,
     Survey,
@@ -26,6 +27,7 @@ from tflite_tac.hardware.float16.survey import (
 _CLAMPING = group(COMPARISONS, "MAXIMUM MINIMUM DEQUANTIZE")
 _FOLDING = LAYERS - {"BATCH_MATMUL"}
 _MAX_FOLDED = 4
+_PROBABILITIES = group("LOGISTIC SOFTMAX")
 _INDEX_ARITHMETIC = group(ARITHMETIC, MOVERS, "FLOOR CEIL ROUND RELU ABS NEG")
 # Models write such a number for "never this one", and -inf does as well.
 _NEVER = -1e9
@@ -216,6 +218,11 @@ def _measured(survey: Survey, op: Op) -> Finding | None:
     if 0 < before < FAINT and size > 256 * before and op.type in ("MUL", "DIV", "SQRT", *LAYERS):
         message = f"{named(op)} reads values of {before:.3g} at most, which float16 loses"
         return Finding(True, message, [op, *_made(survey, computed)])
+    if 0 < size < FAINT and output in survey.subgraph.outputs:
+        message = f"output {output.name[-60:]!r} peaks at {size:.3g}, which float16 loses"
+        ops = _fading(survey, op)
+        # A probability that is so small may as well be 0, for most apps.
+        return Finding(not any(each.type in _PROBABILITIES for each in ops), message, ops)
     limit = LARGEST if size > LARGEST else ROOMY
     sign = (seen.high > limit) - (seen.low < -limit)
     if size <= limit or (seen.low <= _NEVER and seen.high <= ROOMY) or size == math.inf:
@@ -226,6 +233,17 @@ def _measured(survey: Survey, op: Op) -> Finding | None:
     if inherits or op.type in SELECTS or survey.is_absorbed(output, sign):
         return None
     return Finding(size > LARGEST, reached(op, size), _spread(survey, op), Wide(op))
+
+
+def _fading(survey: Survey, last: Op) -> list[Op]:
+    """The op, and all before it whose results are as good as lost too."""
+    ops = {last: None}
+    for op in (waiting := [last]):
+        faint = [t for t in op.present_inputs if peak(survey.seen(t) or ANY_VALUE) < LEAST_NORMAL]
+        new = dict.fromkeys(each for each in _made(survey, faint) if each not in ops)
+        ops |= new
+        waiting += new
+    return list(ops)
 
 
 def _past_inputs(survey: Survey, tensors: list[Tensor]) -> list[Tensor]:
