@@ -131,3 +131,13 @@ def test_a_network_keeps_its_size_and_no_op_stands_between_weights_and_reader(al
     assert len(result.after) < 1.15 * len(result.before)
     assert len(unpacked) == (0 if allow_lossy else 2)
     assert {op.type for tensor in unpacked for op in graph.consumers(tensor)} <= {"CONV_2D"}
+
+
+def test_many_small_layers_keep_their_size():
+    g = GraphBuilder()
+    x = g.input([1, 8, 64])
+    for _ in range(12):
+        x = dense(g, x, weights(g, [64, 64]))
+    result = rewritten(g.model(x), rewrite=True)
+    assert (result.report.forecast.cpu_ops, result.report.hazards) == (0, [])
+    assert len(result.after) < 1.15 * len(result.before)

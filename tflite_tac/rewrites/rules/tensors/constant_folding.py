@@ -14,7 +14,7 @@ from tflite_tac.analysis.shapes import output_shapes
 from tflite_tac.analysis.undefined import FOLLOWED, as_partial, partial_values
 from tflite_tac.graph import Op, SparseDimension, Sparsity, Tensor
 from tflite_tac.graph.facts import dequantizes_constant, moved
-from tflite_tac.graph.ops import SELECTS
+from tflite_tac.graph.ops import RESHAPES, SELECTS
 from tflite_tac.graph.storage import will_read
 from tflite_tac.graph.tensor import NUMPY_TYPES
 from tflite_tac.rewrites.builder import Builder, Declined, check_size, operands, values_of
@@ -28,6 +28,8 @@ _SHAPE_READERS = {"SHAPE", "RANK", "ZEROS_LIKE"}
 _FREE_GROWTH_BYTES = 2**16
 # A result of this many elements is a state or a bias. Larger ones are weights, and stay compressed.
 _SHORT_ELEMENTS = 4096
+# Up to here, a matrix of floats takes no more room than the ops that would dequantize it.
+_TINY_ELEMENTS = 256
 # A product is worked out in float64, so its weights take 8 bytes each for a moment.
 _MAX_WEIGHT_ELEMENTS = 2**22
 _MAX_LOOKS = 32
@@ -106,11 +108,15 @@ def _known_inputs(op: Op, build: Builder, halves: dict[Tensor, Tensor]) -> list[
 
 def _compressed_source(op: Op, build: Builder, tensor: Tensor) -> Tensor:
     """The constant that an input is dequantized from, if the op's result is short."""
-    is_short = sum(output.elements for output in op.outputs) <= _SHORT_ELEMENTS
-    before = build.producer(tensor) if is_short else None
+    elements = sum(output.elements for output in op.outputs)
+    is_matrix = op.type in RESHAPES and elements > max(tensor.shape, default=1)
+    before = build.producer(tensor) if elements <= _SHORT_ELEMENTS else None
     if not (before and dequantizes_constant(before)) or tensor.elements > _MAX_WEIGHT_ELEMENTS:
         raise Declined("an input is not constant")
-    return operands(before, 1)[0]
+    (source,) = operands(before, 1)
+    if source.is_quantized and is_matrix and elements > _TINY_ELEMENTS:
+        raise Declined("it only gives quantized weights another shape")
+    return source
 
 
 @rule("fold-unused-infinities", [*SELECTS, "MAXIMUM", "MINIMUM"], canonical=True)
