@@ -193,14 +193,24 @@ def _absorb(producer: Producer, norm: Normalization, op: Op, read: Tensor) -> bo
 
 
 def _absorb_squared_mean(producer: Producer, norm: Normalization, op: Op) -> bool:
-    """A variance in one pass is mean(x * x) - mean(x) ** 2."""
+    """A variance in one pass is mean(x * x) - mean(x) ** 2. Keras centres x before that."""
     left, right = op.present_inputs[:2]
     square = producer(behind_reshapes(producer, right))
     operands = squared(producer, square) if square else []
-    is_bare = not (norm.centre or norm.offset or norm.inner.value) and math.isclose(
-        norm.gain, 1, rel_tol=1e-6
-    )
+    is_bare = not (norm.offset or norm.inner.value) and math.isclose(norm.gain, 1, rel_tol=1e-6)
     if len(operands) != 1 or not is_bare or left.shape != right.shape:
         return False
+    if norm.centre:
+        return _is_mean_of_deviations(producer, operands[0], norm)
     norm.centre = _mean_behind(producer, operands[0], norm.source, norm, aligned=False)
     return norm.centre is not None
+
+
+def _is_mean_of_deviations(producer: Producer, tensor: Tensor, norm: Normalization) -> bool:
+    """Such a mean is 0 but for rounding."""
+    mean = made_by(producer, behind_reshapes(producer, tensor), ("MEAN",))
+    difference = mean and made_by(producer, mean.present_inputs[0], ("SUB",))
+    if not mean or not difference or reduced_axes(mean) != norm.axes:
+        return False
+    minuend, subtrahend = difference.present_inputs[:2]
+    return minuend is norm.source and bool(_mean_behind(producer, subtrahend, minuend, norm))

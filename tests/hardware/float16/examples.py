@@ -116,6 +116,23 @@ def instance_norm_of_keras(g, x):
 
 
 @squares()
+def layer_norm_of_keras_3(g, x):
+    mean = g.over("MEAN", x, 2)
+    centred = g.SUB(x, mean)
+    correction = g.SQUARE(g.over("MEAN", centred, 2))
+    variance = g.SUB(g.over("MEAN", g.SQUARED_DIFFERENCE(x, mean), 2), correction)
+    return g.MUL(centred, g.MUL(g.RSQRT(g.ADD(variance, 1e-3)), g.affine(32)))
+
+
+@squares(shape=IMAGE)
+def instance_norm_of_keras_3(g, x):
+    centred = g.SUB(x, g.over("MEAN", x, 1, 2))
+    correction = g.SQUARE(g.over("MEAN", centred, 1, 2))
+    variance = g.SUB(g.over("MEAN", g.SQUARE(centred), 1, 2), correction)
+    return g.MUL(centred, g.MUL(g.RSQRT(g.ADD(variance, 1e-3)), g.affine(16)))
+
+
+@squares()
 def layer_norm_of_flax(g, x):
     mean = g.DIV(g.over("SUM", x, 2), 32)
     variance = g.MAXIMUM(g.SUB(g.DIV(g.over("SUM", g.SQUARE(x), 2), 32), g.SQUARE(mean)), 0)
