@@ -7,6 +7,7 @@ import tflite_tac
 from tests.cli import tac
 from tests.hardware.float16.examples import HARMFUL, HARMLESS, WIDE, Formula
 from tests.rewrites.harness import float16_error
+from tflite_tac.graph import Quantization, Tensor
 from tflite_tac.serde.new_model import model_bytes
 
 
@@ -153,6 +154,19 @@ def test_an_output_that_fades_step_by_step_is_named(size, kinds):
         return g.MUL(g.TANH(g.MUL(g.RELU(x), 1e-3)), 1e-3)
 
     assert found_with(fading, [[size, 2 * size, 3 * size, 0]]) == (kinds, set())
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize(("step", "is_wrong"), [(200, False), (4e6, True)])
+def test_a_scale_that_float16_cannot_hold_is_a_hazard(runtime, step, is_wrong):
+    g = Formula()
+    logits = Tensor("logits", "INT8", (1, 16), quantization=Quantization((step,), (127,)))
+    g.add("QUANTIZE", [g.input((1, 16), name="x")], [logits])
+    model = model_bytes(g.model(g.NEG(g.DEQUANTIZE(logits))))
+    assert kinds(tflite_tac.inspect(model).hazards) == ({"float16-constant"} if is_wrong else set())
+    with runtime.load_gpu(model, enforce_f32=False) as loaded:
+        (found,) = loaded.run({"x": np.full((1, 16), -1000, "f4")}).values()
+    assert np.isfinite(found).all() != is_wrong
 
 
 def test_a_faint_probability_is_only_a_risk():

@@ -64,7 +64,8 @@ class Wide(NamedTuple):
 
 
 def constants(survey: Survey) -> Iterator[Finding]:
-    """A constant is outside float16's range, or weights are once a MUL is folded into them."""
+    """A constant or a scale is outside float16's range, or weights are once a MUL is folded into
+    them."""
     subgraph = survey.subgraph
     if subgraph not in _suspects:
         odd = outside(subgraph, FAINT, LARGEST)
@@ -78,6 +79,17 @@ def constants(survey: Survey) -> Iterator[Finding]:
                 yield found
         if found := _folded(survey, op):
             yield found
+    yield from _huge_steps(subgraph)
+
+
+def _huge_steps(subgraph: Subgraph) -> Iterator[Finding]:
+    """The GPU rounds a quantized result by dividing it by its scale. A mask of -1e9 has such."""
+    for tensor, position in subgraph.producers.items():
+        step = max(tensor.quantization.scale, default=0) if tensor.quantization else 0
+        if step > LARGEST:
+            op = subgraph.ops[position]
+            message = f"{named(op)} is quantized in steps of {step:.3g}, which float16 can't hold"
+            yield Finding(True, message, [op, *subgraph.consumers(tensor)])
 
 
 def _constant(survey: Survey, op: Op, tensor: Tensor, ends: Range) -> Finding | None:
