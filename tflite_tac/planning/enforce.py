@@ -265,10 +265,11 @@ def _why_futile(forecast: Forecast) -> str | None:
     if forecast.loads is not False:
         return None
     on_cpu = [[forecast.target.cpu] * len(each) for each in forecast.assignments]
-    problems = graph_hazards(forecast.model, forecast.target, on_cpu, range(2))
+    devices = range(len(forecast.target.devices))
+    problems = graph_hazards(forecast.model, forecast.target, on_cpu, devices)
     for device, each in reversed(problems):
         if each.certain and each.hazard.effect == LOAD_FAILURE and each.hazard.kind != _DYNAMIC:
-            return each.hazard.message + _USE_SPLIT * (device == ACCELERATOR)
+            return each.hazard.message + _USE_SPLIT * (device != forecast.target.cpu)
     for found in forecast.hazards:
         if found.hazard.kind == _DYNAMIC and found.subgraph in forecast.model.entry_subgraphs:
             subgraph = forecast.model.subgraphs[found.subgraph]
