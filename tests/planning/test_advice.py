@@ -107,5 +107,6 @@ def test_a_shortened_name_keeps_its_layer_number(name, kept):
 def test_an_int32_op_is_not_blamed_on_int64():
     g = GraphBuilder()
     x = g.op("CUMSUM", [g.input([1, 8], "INT32"), g.ints(1)])
-    (blocker,) = tflite_tac.inspect(model_bytes(g.model(x))).blockers
+    report = tflite_tac.inspect(model_bytes(g.model(x)), skip_rule="cumsum-by-doubling")
+    (blocker,) = report.blockers
     assert "64" not in blocker.obstacle and "FLOAT32" in blocker.way_out

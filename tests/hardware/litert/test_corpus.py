@@ -7,6 +7,12 @@ import pytest
 import tflite_tac
 from tests import corpus
 
+# The recording measures against the CPU, so it can't show these.
+WRONG_ON_THE_CPU_TOO = {
+    "attn_einsum_int16": {"per-channel-matmul"},
+    "passthrough_no_ops": {"returned-input"},
+}
+
 
 def report_on(path):
     return tflite_tac.inspect(path, profile="litert").to_dict()
@@ -28,9 +34,8 @@ def test_the_forecast_matches_the_recording(path):
     devices = [op["forecast"] for subgraph in report["subgraphs"] for op in subgraph["ops"]]
     assert devices.count("CPU") == recorded["cpu_ops"]
     if recorded.get("gpu_error", 0) < 0.05:
-        # The recording measures against the CPU, so it can't show that the CPU is wrong too.
         kinds = {hazard["kind"] for hazard in report["hazards"] if hazard["strikes"]}
-        assert kinds == ({"per-channel-matmul"} if path.stem == "attn_einsum_int16" else set())
+        assert kinds == WRONG_ON_THE_CPU_TOO.get(path.stem, set())
 
 
 @pytest.mark.corpus

@@ -8,6 +8,7 @@ from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.float16.book import mask_rules
+from tflite_tac.hardware.litert import scales
 from tflite_tac.hardware.litert.cpu_kernels import CPU_KERNELS, CUSTOM_STUBS, RELEASE
 from tflite_tac.hardware.node import DelegatedGraph, Node
 from tflite_tac.hardware.rulebook import EVERY_OP, SUBGRAPH, Found, RuleBook, Rules
@@ -208,6 +209,6 @@ def per_channel_matmul(node: Node) -> str | None:
 
 
 LITERT_CPU = RuleBook(f"reproduced with LiteRT {RELEASE}", CPU_KERNELS, accepts_all=True).extended(
-    rules, mask_rules, name="litert-cpu"
+    rules, scales.rules, mask_rules, name="litert-cpu"
 )
 """It is offered every op, though it lacks a kernel for some."""
