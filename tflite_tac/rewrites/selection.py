@@ -14,7 +14,8 @@ PASSES = (
     *("infer-shapes", "unroll-loops", "inline-branches", "inline-composites"),
     *("expand-recurrent-ops", "int32-indices"),
     *("safe-normalization", "safe-mask", "safe-quotient", "safe-exp", "safe-epsilon"),
-    *("safe-log", "safe-factor", "rescale-activations", "copy-outputs", "keep-off-classic"),
+    *("safe-log", "safe-product", "safe-factor", "rescale-activations"),
+    *("copy-outputs", "keep-off-classic"),
 )
 """They can be skipped, and listed in a profile, as rules can."""
 FORCIBLE_PASSES = ("unroll-loops", "inline-branches", "inline-composites")

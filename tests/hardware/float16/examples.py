@@ -255,6 +255,30 @@ def selected(g, x, value):
     return g.ADD(x, g.SELECT_V2(g.CAST(g.flags(), dtype="BOOL"), 0, value))
 
 
+def attention(g, x, **options):
+    """Each row of `x` weighs the same positive values, almost evenly."""
+    values = g.LOGISTIC(g.ADD(x, g.rng.normal(size=x.shape[2])))
+    rows = x.shape[1]
+    if not options.get("adj_y"):
+        values = g.view(values, 1, x.shape[2], rows)
+    return g.op("BATCH_MATMUL", [g.softmax(g.TANH(x)), values], (1, rows, rows), **options)
+
+
+@example("float16-accumulation", shape=(1, 4, 10_007))
+def long_attention(g, x):
+    return attention(g, x)
+
+
+@example("float16-accumulation", shape=(1, 20, 8192))
+def long_attention_with_transposed_values(g, x):
+    return attention(g, x, adj_y=True)
+
+
+@harmless(1, (1, 4, 8192))
+def long_attention_of_few_rows(g, x):
+    return attention(g, x, adj_y=True)
+
+
 @example("float16-mask")
 def mask_selected(g, x):
     return g.softmax(selected(g, x, -3.4e38))

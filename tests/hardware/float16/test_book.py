@@ -169,6 +169,22 @@ def test_a_scale_that_float16_cannot_hold_is_a_hazard(runtime, step, is_wrong):
     assert np.isfinite(found).all() != is_wrong
 
 
+@pytest.mark.accelerator
+@pytest.mark.parametrize(
+    ("rows", "least", "is_wrong"), [(32, 0, True), (8, 0, False), (32, -2, False)]
+)
+def test_a_long_layer_is_a_risk_if_its_weights_have_one_sign(runtime, rows, least, is_wrong):
+    g, terms = Formula(), 16_384
+    weights = g.constant(g.rng.uniform(least, 2, (8, terms)) / terms)
+    x = g.input((rows, terms), name="x")
+    model = model_bytes(g.model(g.op("FULLY_CONNECTED", [x, weights, None], (rows, 8))))
+    assert kinds(tflite_tac.inspect(model).risks) == (
+        {"float16-accumulation"} if is_wrong else set()
+    )
+    inputs = {"x": g.rng.uniform(0, 8, x.shape).astype("f4")}
+    assert (float16_error(runtime, model, model, inputs) > 0.05) == is_wrong
+
+
 def test_a_faint_probability_is_only_a_risk():
     assert found_with(lambda g, x: g.LOGISTIC(x), [[-20] * 4]) == (set(), {"float16-range"})
 

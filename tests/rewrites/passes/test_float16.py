@@ -101,6 +101,21 @@ def test_a_root_that_scales_other_rows_is_not_taken_for_a_normalization(runtime)
     result.verify(runtime)
 
 
+@pytest.mark.parametrize("adj_x", [False, True])
+@pytest.mark.parametrize("adj_y", [False, True])
+@pytest.mark.parametrize("batches", [((), ()), ((2, 3), (2, 3)), ((2, 3), (2, 1)), ((3,), ())])
+def test_a_long_product_is_cut_into_parts_in_any_layout(batches, adj_x, adj_y, runtime):
+    g = Formula()
+    left = g.input(batches[0] + ((4099, 9) if adj_x else (9, 4099)))
+    right = g.input(batches[1] + ((3, 4099) if adj_y else (4099, 3)))
+    product = g.op("BATCH_MATMUL", [left, right], (*batches[0], 9, 3), adj_x=adj_x, adj_y=adj_y)
+    result = rewritten(g.model(product), rewrite=True)
+    assert "safe-product" in result.rules
+    assert not result.report.hazards + result.report.risks
+    assert result.report.forecast.cpu_ops == 0
+    result.verify(runtime, tolerance=1e-4)
+
+
 def test_two_masks_keep_their_order_in_a_wholly_masked_row(runtime):
     g = Formula()
     x = g.input(TOKENS)

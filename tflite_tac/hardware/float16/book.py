@@ -5,7 +5,7 @@ from functools import partial, wraps
 from typing import Any
 
 from tflite_tac.hardware.device import FLOAT16, WRONG_OUTPUT
-from tflite_tac.hardware.float16 import formulas, values
+from tflite_tac.hardware.float16 import formulas, products, values
 from tflite_tac.hardware.float16.survey import Finding, Survey
 from tflite_tac.hardware.node import DelegatedGraph
 from tflite_tac.hardware.rulebook import EVERY_OP, SUBGRAPH, Found, Rules
@@ -23,6 +23,7 @@ CHECKS: dict[str, tuple[Check, str]] = {
     "float16-epsilon": (formulas.epsilons, _REWRITE),
     "float16-log": (formulas.logs, _REWRITE),
     "float16-sum": (formulas.sums, _REWRITE),
+    "float16-accumulation": (products.accumulations, _REWRITE),
     "float16-exp": (formulas.exponentials, _REWRITE),
     "float16-mask": (formulas.masks, _REWRITE),
     "float16-range": (values.activations, _WITH_SAMPLES),

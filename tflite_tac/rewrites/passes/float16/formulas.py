@@ -1,11 +1,11 @@
-"""Safe forms of masks, sums, exponentials, epsilons and constant factors."""
+"""Safe forms of masks, sums, products, exponentials, epsilons and constant factors."""
 
 import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tflite_tac.analysis.dims import dims, fixed
+from tflite_tac.analysis.dims import dims, fixed, merged
 from tflite_tac.analysis.logarithms import Logarithm
 from tflite_tac.analysis.masks import Softmax, is_whole
 from tflite_tac.analysis.patterns import (
@@ -18,15 +18,19 @@ from tflite_tac.analysis.patterns import (
 )
 from tflite_tac.graph import Tensor
 from tflite_tac.hardware.float16.formulas import Quotient, Share, Softplus, SumOfPowers, Vanishing
+from tflite_tac.hardware.float16.products import LongProduct
 from tflite_tac.hardware.float16.survey import FAINT, LARGEST, LEAST_NORMAL, ROOMY, Survey
 from tflite_tac.hardware.float16.values import Factor, Folded
 from tflite_tac.rewrites.builder import Builder, Declined, values_of
-from tflite_tac.rewrites.emit.basics import activated, clone_op
+from tflite_tac.rewrites.emit.basics import activated, broadcast, clone_op
 from tflite_tac.rewrites.emit.float16 import apply, below_peak, log_sum_exp, nonzero, reduce, times
+from tflite_tac.rewrites.emit.slices import padded
+from tflite_tac.rewrites.emit.weights import transposed
 
 # In float32, a mask this large swallows any ordinary logit that it is added to.
 _SWALLOWING = 1e9
 _FLOOR = -(2.0**15)
+_TERMS_IN_A_PART = 256
 
 
 def safe_mask(build: Builder, survey: Survey, softmax: Softmax) -> Tensor:
@@ -87,6 +91,36 @@ def safe_share(build: Builder, survey: Survey, found: Share) -> Tensor:
     if guard:
         divisor = apply(build, guard.type, divisor, apply(build, "DIV", epsilon, size))
     return clone_op(end, build, [scaled, nonzero(build, divisor, is_signed=True)])
+
+
+def safe_product(build: Builder, survey: Survey, found: LongProduct) -> Tensor:
+    """Short parts of the long axis become batches, and a SUM, which works in float32, adds them."""
+    op, axes = found
+    shape = dims(op.outputs[0])
+    batches, result = shape[:-2], shape[-2:]
+    # With shorter parts, their products would take more memory than the operands do.
+    most = max(_TERMS_IN_A_PART, min(map(abs, result)))
+    parts = []
+    for operand, axis in zip(op.present_inputs, axes, strict=False):
+        is_last = axis == operand.rank - 1
+        if dims(operand)[:-2] != batches:
+            operand = broadcast(build, operand, batches + dims(operand)[-2:])
+        parts.append(_in_parts(build, operand, is_last, most))
+    products = clone_op(op, build, parts, dims(parts[0])[:2] + result)
+    return build.reshape(reduce(build, "SUM", products, [1]), shape)
+
+
+def _in_parts(build: Builder, matrices: Tensor, cuts_columns: bool, most: int) -> Tensor:
+    """As (batch, part, rows, columns). Zeros fill up the last part."""
+    *batches, rows, columns = dims(matrices)
+    (terms,) = fixed(columns if cuts_columns else rows)
+    fewest = math.ceil(terms / most)
+    count = next((each for each in range(fewest, 2 * fewest) if terms % each == 0), fewest)
+    length, batch = math.ceil(terms / count), merged(batches)
+    whole = padded(build, matrices, [(0, -terms % count)], matrices.rank - 2 + cuts_columns)
+    if cuts_columns:
+        return transposed(build, build.reshape(whole, (batch, rows, count, length)), (0, 2, 1, 3))
+    return build.reshape(whole, (batch, count, length, columns))
 
 
 def safe_softplus(build: Builder, survey: Survey, found: Softplus) -> Tensor:

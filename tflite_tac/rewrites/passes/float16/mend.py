@@ -16,7 +16,7 @@ from tflite_tac.graph import Model, Op, Tensor
 from tflite_tac.graph.edit import with_tensors
 from tflite_tac.hardware.device import FLOAT16, Support
 from tflite_tac.hardware.float16 import formulas as checks
-from tflite_tac.hardware.float16 import values
+from tflite_tac.hardware.float16 import products, values
 from tflite_tac.hardware.float16.book import CHECKS, INFINITE_MASK
 from tflite_tac.hardware.float16.survey import Finding, Survey
 from tflite_tac.rewrites.builder import Builder, Declined
@@ -33,6 +33,7 @@ _FORMULAS: dict[type, tuple[str, str, Callable[[Builder, Survey, Any], Tensor]]]
     Softmax: (MASK, "op", formulas.safe_mask),
     checks.Quotient: ("safe-quotient", "end", formulas.safe_quotient),
     checks.Share: ("safe-quotient", "end", formulas.safe_share),
+    products.LongProduct: ("safe-product", "op", formulas.safe_product),
     Logarithm: ("safe-log", "op", formulas.safe_log),
     checks.Softplus: ("safe-exp", "log", formulas.safe_softplus),
     checks.SumOfPowers: ("safe-exp", "end", formulas.safe_sum_of_powers),
