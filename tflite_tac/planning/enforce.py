@@ -202,7 +202,8 @@ def _is_gpu_pinned(pins: Pins) -> bool:
 def _slower_than_cpu(before: Forecast, after: Forecast) -> Iterator[str]:
     """A file can't turn the GPU off without turning XNNPACK off too, but the app can."""
     costs = before.cpu_only_cost, after.cost_of(after.assignments)
-    if _uses_gpu(after) and costs[1] > AS_GOOD * costs[0]:
+    needs_gpu = any(each.device == before.target.cpu for each in before.hazards)
+    if _uses_gpu(after) and not needs_gpu and costs[1] > AS_GOOD * costs[0]:
         alone, kept = (cost(each, before.target.profile.cost_unit) for each in costs)
         yield (
             f"the CPU alone is faster ({alone} against {kept}), but ops that a file keeps off the "

@@ -74,8 +74,9 @@ def _worth(report: ReportData, names: str) -> str:
         return f"The CPU is {reason}, so a stock runtime runs every op there."
     if report.forecast.cpu_ops == report.op_count:
         return f"The {names} is of no use: a stock runtime gives it no op."
-    if any((h.device, h.effect) == ("CPU", "wrong-output") for h in report.hazards):
-        return f"The {names} is needed: on the CPU alone, expect wrong output."
+    if effects := {hazard.effect for hazard in report.hazards if hazard.device == "CPU"}:
+        outcome = "the model to fail" if "load-failure" in effects else "wrong output"
+        return f"The {names} is needed: on the CPU alone, expect {outcome}."
     if alone > forecast * _EVEN:
         return f"The {names} is worth it."
     if forecast > alone * _EVEN:

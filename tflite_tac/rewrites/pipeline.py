@@ -93,7 +93,7 @@ def apply_forced_rules(start: Candidate, run: Run) -> Candidate:
 
 def separate_outputs(start: Candidate, run: Run) -> Candidate:
     kinds = {each.hazard.kind for each in start.forecast.hazards}
-    is_needed = not kinds.isdisjoint(("returned-input", "repeated-output"))
+    is_needed = not kinds.isdisjoint(("returned-input", "repeated-output", "returned-weights"))
     if is_needed and run.options.rewrite and COPY_OUTPUTS in run.rules.passes:
         return start.after(with_own_outputs(start.forecast.model))
     return start

@@ -16,7 +16,7 @@ from tflite_tac.graph.model import entry_points
 from tflite_tac.graph.ops import RANDOM
 from tflite_tac.hardware.device import FLOAT16, FLOAT32
 from tflite_tac.hardware.float16.survey import Survey
-from tflite_tac.hardware.litert.cpu import gives_zeros
+from tflite_tac.hardware.litert.cpu import wrong_on_the_cpu
 from tflite_tac.placement.calls import call_count, unlogged_cpu_ops
 from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.runtime import LoadedModel, Runtime, RuntimeFailure
@@ -334,11 +334,11 @@ class Comparison:
             subject = self._original_name.capitalize()
             self.notes.append(f"{subject} itself gives NaN in {spoiled}, on {self._judge}.")
         ops = [op for subgraph in self.original.model.subgraphs for op in subgraph.ops]
-        if any(map(gives_zeros, ops)):
+        if hazards := wrong_on_the_cpu(self.original.model):
             self.notes.append(
-                f"{self._original_name.capitalize()} is itself wrong on the CPU, where a "
-                "BATCH_MATMUL with a scale for each channel gives only zeros. A model that "
-                "computes the product will differ from it; judge that one alone, with --expected."
+                f"{self._original_name.capitalize()} is itself wrong on the CPU: "
+                f"{hazards[0].message}. A model that mends this will differ from it; judge that "
+                "one alone, with --expected."
             )
         if random := sorted(RANDOM.intersection(op.type for op in ops)):
             self.notes.append(f"Without a seed of its own, {random[0]} differs from run to run.")

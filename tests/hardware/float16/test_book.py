@@ -185,6 +185,20 @@ def test_a_long_layer_is_a_risk_if_its_weights_have_one_sign(runtime, rows, leas
     assert (float16_error(runtime, model, model, inputs) > 0.05) == is_wrong
 
 
+def test_the_scale_of_an_input_counts_too():
+    g = Formula()
+    mask = g.input((1, 16), "INT8", quantization=Quantization((4e6,), (127,)))
+    model = model_bytes(g.model(g.softmax(g.ADD(g.input((1, 16)), g.DEQUANTIZE(mask)))))
+    assert kinds(tflite_tac.inspect(model).hazards) == {"float16-constant"}
+
+
+def test_a_product_of_probabilities_is_a_probability():
+    def score(g, x):
+        return g.MUL(g.LOGISTIC(x), g.LOGISTIC(g.ADD(x, 1)))
+
+    assert found_with(score, [[-8] * 4]) == (set(), {"float16-range"})
+
+
 def test_a_faint_probability_is_only_a_risk():
     assert found_with(lambda g, x: g.LOGISTIC(x), [[-20] * 4]) == (set(), {"float16-range"})
 

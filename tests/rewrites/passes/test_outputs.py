@@ -7,6 +7,7 @@ import pytest
 
 import tflite_tac
 from tests.rewrites.harness import rewritten
+from tflite_tac.graph import Quantization
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.interface import named_ends
 from tflite_tac.serde.new_model import model_bytes
@@ -28,7 +29,7 @@ CASES = {
 
 def returning(outputs, has_signature=True):
     g = GraphBuilder()
-    x = g.input([1, 4, 4, 8])
+    x = g.input([1, 4, 4, 8], name="x")
     model = g.model(*outputs(g, x, g.op("TANH", [x])))
     named = tuple((f"output_{at}", t) for at, t in enumerate(model.subgraphs[0].outputs))
     signatures = (replace(model.signatures[0], outputs=named),) * has_signature
@@ -51,6 +52,38 @@ def test_a_shared_tensor_is_reported_and_mended(runtime, case, has_signature):
     assert not result.report.hazards
     assert ends(result.after) == ends(result.before)
     result.verify(runtime, gpu=True)
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("times", [1, 2])
+@pytest.mark.parametrize("dtype", ["FLOAT16", "INT8", "UINT8"])
+def test_a_dequantized_constant_is_returned_as_a_constant(runtime, dtype, times):
+    values = np.arange(1, 9)
+
+    def anchors(g, x, y):
+        stored = g.constant(values, dtype, None if dtype == "FLOAT16" else Quantization((1,), (0,)))
+        wide = g.op("DEQUANTIZE", [stored], dtype="FLOAT32")
+        return [g.op("ADD", [y, wide]), *[wide] * times]
+
+    result = rewritten(returning(anchors), rewrite=True)
+    kinds = {each.kind for each in tflite_tac.inspect(result.before).hazards}
+    assert ("returned-weights" in kinds) == (dtype != "UINT8")
+    assert not result.report.hazards
+    assert ends(result.after) == ends(result.before)
+    inputs = {"x": np.ones((1, 4, 4, 8), "f4")}
+    with runtime.load_cpu(result.before) as loaded:
+        assert np.array_equal(loaded.run(inputs)[f"output_{times}"], values) == (dtype == "UINT8")
+    for load in (runtime.load_cpu, runtime.load_gpu):
+        with load(result.after) as loaded:
+            found = loaded.run(inputs)
+        assert all(np.array_equal(found[f"output_{1 + at}"], values) for at in range(times))
+
+
+def test_the_interpreter_still_runs_a_copy_of_rank_9(runtime):
+    model = returning(lambda g, x, y: [g.op("NEG", [g.input([1] * 8 + [3])])] * 2)
+    result = rewritten(model, rewrite=True)
+    assert "copy-outputs" in result.rules
+    result.verify(runtime)
 
 
 def test_the_copies_can_be_skipped():
@@ -80,6 +113,7 @@ def test_a_branch_that_returns_a_result_twice(runtime):
     result = rewritten(branching(lambda x, y: [y, y]), rewrite=True)
     assert [each.kind for each in tflite_tac.inspect(result.before).hazards] == [REPEATED]
     assert not result.report.hazards
+    assert "itself wrong on the CPU" in str(verify_in(runtime, result.before, result.after))
     x = np.float32([[1, 2, 3, 4]])
     for model, is_right in ((result.before, False), (result.after, True)):
         with runtime.load_cpu(model) as loaded:

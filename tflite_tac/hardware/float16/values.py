@@ -83,13 +83,15 @@ def constants(survey: Survey) -> Iterator[Finding]:
 
 
 def _huge_steps(subgraph: Subgraph) -> Iterator[Finding]:
-    """The GPU rounds a quantized result by dividing it by its scale. A mask of -1e9 has such."""
-    for tensor, position in subgraph.producers.items():
+    """The GPU holds the scale of a runtime tensor in float16. Quantizing a mask of -1e9 gives a
+    scale that does not fit."""
+    for tensor in (*subgraph.inputs, *subgraph.producers):
         step = max(tensor.quantization.scale, default=0) if tensor.quantization else 0
         if step > LARGEST:
-            op = subgraph.ops[position]
-            message = f"{named(op)} is quantized in steps of {step:.3g}, which float16 can't hold"
-            yield Finding(True, message, [op, *subgraph.consumers(tensor)])
+            writer = subgraph.producer(tensor)
+            subject = named(writer) if writer else f"input {tensor.name!r}"
+            message = f"{subject} is quantized in steps of {step:.3g}, which float16 can't hold"
+            yield Finding(True, message, [*filter(None, [writer]), *subgraph.consumers(tensor)])
 
 
 def _constant(survey: Survey, op: Op, tensor: Tensor, ends: Range) -> Finding | None:
@@ -234,7 +236,8 @@ def _measured(survey: Survey, op: Op) -> Finding | None:
         message = f"output {output.name[-60:]!r} peaks at {size:.3g}, which float16 loses"
         ops = _fading(survey, op)
         # A probability that is so small may as well be 0, for most apps.
-        return Finding(not any(each.type in _PROBABILITIES for each in ops), message, ops)
+        near = (*ops, *_made(survey, [tensor for each in ops for tensor in each.present_inputs]))
+        return Finding(not any(each.type in _PROBABILITIES for each in near), message, ops)
     limit = LARGEST if size > LARGEST else ROOMY
     sign = (seen.high > limit) - (seen.low < -limit)
     if size <= limit or (seen.low <= _NEVER and seen.high <= ROOMY) or size == math.inf:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from tflite_tac.analysis.overwrites import overwritten
-from tflite_tac.graph import Op, Subgraph, Tensor
+from tflite_tac.graph import Model, Subgraph, Tensor
 from tflite_tac.graph.builtin import OP_CODES
 from tflite_tac.graph.tensor import BITS
-from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
+from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT, Hazard
 from tflite_tac.hardware.float16.book import mask_rules
 from tflite_tac.hardware.litert import scales
 from tflite_tac.hardware.litert.cpu_kernels import CPU_KERNELS, CUSTOM_STUBS, RELEASE
@@ -190,13 +190,25 @@ def repeated_branch_outputs(graph: DelegatedGraph) -> Iterator[Found]:
                 break
 
 
-def gives_zeros(op: Op) -> bool:
-    """The integer BATCH_MATMUL reads a scale for the whole tensor, and finds 0 if it has many."""
-    left, right = op.input(0), op.input(1)
-    if op.type != "BATCH_MATMUL" or not (left and right and op.outputs):
+@rules.hazard(
+    "DEQUANTIZE DENSIFY", "returned-weights", WRONG_OUTPUT, "store it as FLOAT32", scope=SUBGRAPH
+)
+def returned_weights(graph: DelegatedGraph) -> Iterator[Found]:
+    """An output is a float16, INT8 or sparse constant, unpacked. XNNPACK takes it for weights and
+    never fills it. Nor does the GPU fill one of float16."""
+    for tensor in dict.fromkeys(graph.subgraph.outputs):
+        if is_unpacked(graph.subgraph, tensor):
+            yield Found(f"output {tensor.name!r} is taken for weights, and is never filled", ())
+
+
+def is_unpacked(subgraph: Subgraph, tensor: Tensor) -> bool:
+    """Whether XNNPACK computes it as the model loads, into memory of its own."""
+    op = subgraph.producer(tensor)
+    if not op or op.type not in ("DEQUANTIZE", "DENSIFY") or not (source := op.input(0)):
         return False
-    is_integer = left.is_quantized and op.outputs[0].dtype in ("INT8", "INT16")
-    return is_integer and right.quantization is not None and right.quantization.per_channel
+    before = subgraph.producer(source)
+    is_stored = source.is_constant or (before is not None and before.type == "DENSIFY")
+    return is_stored and (op.type == "DENSIFY" or source.dtype in ("FLOAT16", "INT8"))
 
 
 @rules.hazard(
@@ -204,11 +216,23 @@ def gives_zeros(op: Op) -> bool:
 )
 def per_channel_matmul(node: Node) -> str | None:
     """Both operands are quantized, and the right one has a scale for each channel."""
-    message = "the CPU's kernel ignores scales for each channel, so BATCH_MATMUL gives only zeros"
-    return message if gives_zeros(node.op) else None
+    left, right = node.present_inputs[:2]
+    is_integer = left.is_quantized and node.output.dtype in ("INT8", "INT16")
+    if is_integer and right.quantization and right.quantization.per_channel:
+        return "the CPU's kernel ignores scales for each channel, so BATCH_MATMUL gives only zeros"
+    return None
 
 
 LITERT_CPU = RuleBook(f"reproduced with LiteRT {RELEASE}", CPU_KERNELS, accepts_all=True).extended(
     rules, scales.rules, mask_rules, name="litert-cpu"
 )
 """It is offered every op, though it lacks a kernel for some."""
+
+
+def wrong_on_the_cpu(model: Model) -> list[Hazard]:
+    """The hazards that spoil a run on the CPU alone."""
+    every_op = [range(len(subgraph.ops)) for subgraph in model.subgraphs]
+    found = [each.hazard for each in LITERT_CPU.graph_hazards(model, every_op)]
+    for subgraph in model.subgraphs:
+        found += [each for op in subgraph.ops for each in LITERT_CPU.verdict(op, subgraph).hazards]
+    return [hazard for hazard in found if hazard.effect == WRONG_OUTPUT]

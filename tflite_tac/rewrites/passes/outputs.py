@@ -1,21 +1,29 @@
 """Give each output a tensor of its own, because LiteRT binds a tensor to one buffer."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+from tflite_tac.analysis.constants import dequantized
 from tflite_tac.analysis.dims import dims
-from tflite_tac.graph import Model, Op, Signature, Tensor
+from tflite_tac.analysis.patterns import weights_of
+from tflite_tac.analysis.unknown import Unknown
+from tflite_tac.graph import Model, Op, Signature, Subgraph, Tensor
 from tflite_tac.graph.edit import with_ops, with_tensors
-from tflite_tac.rewrites.builder import Declined
+from tflite_tac.hardware.litert.cpu import is_unpacked
+from tflite_tac.rewrites.builder import Declined, values_of
 from tflite_tac.rewrites.emit.basics import copied
 from tflite_tac.rewrites.passes.editing import builder_for, is_editable
 from tflite_tac.rewrites.passes.result import PassResult, Step
 from tflite_tac.rewrites.passes.workarounds import COPY_OUTPUTS
 
+_MAX_RESHAPE_RANK = 8
+
 
 def with_own_outputs(model: Model) -> PassResult:
     """An output that is an input or an earlier output becomes a copy with the same name.
 
-    That is done for the entry points, and for the branches of each IF.
+    One that is dequantized from a constant becomes a constant. That is done for the entry points,
+    and for the branches of each IF.
     """
     branching = (op for each in model.subgraphs for op in each.ops if op.type == "IF")
     branches = {index for op in branching for index in op.called_subgraphs}
@@ -27,7 +35,9 @@ def with_own_outputs(model: Model) -> PassResult:
         bound.update(old.inputs if index in model.entry_subgraphs else ())
         # Each new op must descend from an old one, for pins and reports.
         for slot, tensor in enumerate(old.outputs if old.ops and is_editable(old) else ()):
-            if tensor in bound and tensor.is_constant:
+            if is_unpacked(old, tensor):
+                outputs[slot] = _as_constant(old, tensor)
+            elif tensor in bound and tensor.is_constant:
                 outputs[slot] = replace(tensor, origin=None)
             elif tensor in bound and (made := _copying(tensor)):
                 ops += [(old.producers.get(tensor, 0), op) for op in made]
@@ -35,6 +45,8 @@ def with_own_outputs(model: Model) -> PassResult:
             bound.add(tensor)
         if tuple(outputs) == old.outputs:
             continue
+        unread = {tensor for tensor in old.outputs if tensor not in old.readers} - set(outputs)
+        ops = [(at, op) for at, op in ops if not _is_spent(old, op, unread)]
         subgraphs[index] = replace(with_ops(old, ops), outputs=tuple(outputs))
         pairs = list(zip(old.outputs, outputs, strict=True))
         signatures = tuple(_renamed(s, pairs) if s.subgraph == index else s for s in signatures)
@@ -46,10 +58,25 @@ def with_own_outputs(model: Model) -> PassResult:
     return PassResult(changed, sources, steps)
 
 
+def _as_constant(subgraph: Subgraph, tensor: Tensor) -> Tensor:
+    """The tensor itself, if its values can't be worked out."""
+    stored = weights_of(subgraph.producer, tensor)
+    with suppress(Declined, Unknown):
+        if stored:
+            values = dequantized(stored) if stored.dtype == "INT8" else values_of(stored)
+            data = builder_for(tensor.name, COPY_OUTPUTS).constant(values, tensor.dtype).data
+            return replace(tensor, origin=None, data=data)
+    return tensor
+
+
+def _is_spent(subgraph: Subgraph, op: Op, unread: set[Tensor]) -> bool:
+    return any(tensor in unread and is_unpacked(subgraph, tensor) for tensor in op.outputs)
+
+
 def _copying(tensor: Tensor) -> list[Op]:
     """Ops whose last output is like the tensor, name included. Empty if no op can copy it."""
     build, shape = builder_for(tensor.name, COPY_OUTPUTS), dims(tensor)
-    can_reshape = sum(size < 0 for size in shape) < 2
+    can_reshape = sum(size < 0 for size in shape) < 2 and tensor.rank <= _MAX_RESHAPE_RANK
     try:
         result = build.copy(tensor, shape) if can_reshape else copied(build, tensor)
     except Declined:

@@ -130,8 +130,8 @@ def repeated_outputs(graph: DelegatedGraph) -> Iterator[Found]:
     outputs = graph.subgraph.outputs if graph.index in graph.model.entry_subgraphs else ()
     for tensor, count in Counter(outputs).items():
         if count > 1:
-            message = f"{tensor.name!r} is {count} outputs, and CompiledModel fills only the last"
-            yield Found(message, ())
+            message = f"{count} outputs share the tensor {tensor.name!r}"
+            yield Found(f"{message}, and CompiledModel fills only the last", ())
 
 
 _WINDOWED = group(POOLS, "CONV_2D DEPTHWISE_CONV_2D SPACE_TO_DEPTH")
