@@ -122,6 +122,11 @@ def test_a_command_imports_only_what_it_uses(command, also_unused, tmp_path):
     assert done.returncode == 0
 
 
+def test_numpy_is_not_loaded_before_the_command_line_has_limited_its_threads():
+    code = "import sys, tflite_tac.cli; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_a_users_own_tflite_module_does_no_harm(tmp_path):
     (tmp_path / "tflite.py").write_text("raise SystemExit(7)")
     command = [

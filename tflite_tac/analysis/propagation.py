@@ -116,6 +116,8 @@ def proven_shapes(
     if given:
         return _Propagation(model, step_loops).run(scale, given)
     known = _PROVEN.setdefault(model, {})
+    # Without a loop both ways give one answer, so they share it.
+    step_loops = step_loops and any(model.callees)
     if (scale, step_loops) not in known:
         known[scale, step_loops] = _Propagation(model, step_loops).run(scale, {})
     return dict(known[scale, step_loops])

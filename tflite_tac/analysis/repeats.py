@@ -4,11 +4,15 @@ A large model is a few layers many times over.
 """
 
 from collections.abc import Hashable
+from weakref import WeakKeyDictionary
 
 from tflite_tac.graph.model import Subgraph
 from tflite_tac.graph.tensor import Tensor
 
 _SHORT_BYTES = 1024
+
+# The forecast for each runtime asks about the same subgraph.
+_KNOWN = WeakKeyDictionary[Subgraph, list[int]]()
 
 
 def first_alike(subgraph: Subgraph) -> list[int]:
@@ -17,6 +21,12 @@ def first_alike(subgraph: Subgraph) -> list[int]:
     Alike ops may differ in their tensors' names, in their neighbours, and in the values of float
     or quantized constants of more than one element. They agree on which inputs are dequantized.
     """
+    if subgraph not in _KNOWN:
+        _KNOWN[subgraph] = _first_alike(subgraph)
+    return list(_KNOWN[subgraph])
+
+
+def _first_alike(subgraph: Subgraph) -> list[int]:
     dequantized = {t for op in subgraph.ops if op.type == "DEQUANTIZE" for t in op.outputs}
     looks: dict[Hashable, int] = {}
     look_of: dict[Tensor | None, int] = {

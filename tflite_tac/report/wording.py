@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from tflite_tac.report.model import ReportData
+# The command line imports this module before it has set up numpy, which the report's model loads.
+if TYPE_CHECKING:
+    from tflite_tac.report.model import ReportData
 
 _MAX_RUNS = 4
 _MAX_NAME = 40
@@ -95,11 +98,11 @@ def op_numbers(ops: Iterable[int]) -> str:
     return f"op{'' if len(ordered) == 1 else 's'} {', '.join(words)}{more}"
 
 
-def subgraph_title(report: ReportData, index: int) -> str:
+def subgraph_title(report: "ReportData", index: int) -> str:
     return f"subgraph {index} ({short(report.subgraphs[index].name, 24)})"
 
 
-def located(report: ReportData, places: Iterable[tuple[int, Sequence[int]]]) -> str:
+def located(report: "ReportData", places: Iterable[tuple[int, Sequence[int]]]) -> str:
     """Pairs of a subgraph and its ops, in words. A model's only subgraph goes unnamed."""
     by_subgraph: dict[int, list[int]] = {}
     for subgraph, ops in places:

@@ -1,6 +1,7 @@
 """What rewriting must leave alone in a subgraph."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from tflite_tac.analysis.liveness import misordered
 from tflite_tac.analysis.propagation import contradicted
@@ -27,12 +28,19 @@ class Constraints:
     """Tensors that must remain the output of some op."""
 
 
+# Several stages ask about one model, and a model never changes.
+_KNOWN = WeakKeyDictionary[Model, list[Constraints]]()
+
+
 def constraints(model: Model) -> list[Constraints]:
-    """For each subgraph."""
-    misdeclared = contradicted(model)
-    for index in model.reachable(unmarked_entries(model)):
-        misdeclared.update(model.subgraphs[index].inputs)
-    return [_constraints(model, index, misdeclared) for index in range(len(model.subgraphs))]
+    """For each subgraph. Callers share the result, and must not change it."""
+    if model not in _KNOWN:
+        misdeclared = contradicted(model)
+        for index in model.reachable(unmarked_entries(model)):
+            misdeclared.update(model.subgraphs[index].inputs)
+        indices = range(len(model.subgraphs))
+        _KNOWN[model] = [_constraints(model, index, misdeclared) for index in indices]
+    return _KNOWN[model]
 
 
 def _constraints(model: Model, index: int, misdeclared: set[Tensor]) -> Constraints:

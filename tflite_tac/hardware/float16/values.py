@@ -69,7 +69,7 @@ def constants(survey: Survey) -> Iterator[Finding]:
     subgraph = survey.subgraph
     if subgraph not in _suspects:
         odd = outside(subgraph, FAINT, LARGEST)
-        ops = [op for op in subgraph.ops if not odd.isdisjoint(op.inputs) or _factor(survey, op)]
+        ops = [op for op in subgraph.ops if not odd.isdisjoint(op.inputs) or _folded(survey, op)]
         _suspects[subgraph] = odd, ops
     odd, ops = _suspects[subgraph]
     for op in ops:
@@ -124,7 +124,7 @@ def _folded(survey: Survey, op: Op) -> Finding | None:
     if not (factor := _factor(survey, op)):
         return None
     for follows in (True, False):
-        layer, between = _folding_layer(survey, op, follows)
+        layer, between = _folding_layer(survey, op, factor, follows)
         weights = layer and extremes(survey.producer, layer.present_inputs[1])
         if not layer or not weights:
             continue
@@ -147,12 +147,13 @@ def _factor(survey: Survey, op: Op) -> Factor | None:
     return None
 
 
-def _folding_layer(survey: Survey, op: Op, follows: bool) -> tuple[Op | None, float]:
+def _folding_layer(
+    survey: Survey, op: Op, factor: Factor, follows: bool
+) -> tuple[Op | None, float]:
     """The layer that this MUL follows or precedes, and the product of the MULs between them."""
     between = 1.0
     for _ in range(_MAX_FOLDED):
-        factor = _factor(survey, op)
-        others = [t for t in op.present_inputs if factor and t is not factor.constant]
+        others = [t for t in op.present_inputs if t is not factor.constant]
         link = others[0] if follows and others else op.outputs[0]
         readers = survey.subgraph.consumers(link)
         near = (
@@ -164,9 +165,9 @@ def _folding_layer(survey: Survey, op: Op, follows: bool) -> tuple[Op | None, fl
             break
         if near.type in _FOLDING:
             return near, between
-        if not (factor := _factor(survey, near)):
+        if not (further := _factor(survey, near)):
             break
-        op, between = near, between * factor.size
+        op, factor, between = near, further, between * further.size
     return None, between
 
 

@@ -7,8 +7,9 @@ elementwise steps to the kernel that writes their first input.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count, pairwise
+from weakref import WeakKeyDictionary
 
-from tflite_tac.graph import Tensor
+from tflite_tac.graph import Subgraph, Tensor
 from tflite_tac.graph.ops import LAYERS, UNARY, group
 from tflite_tac.hardware.litert.common.terms import GPU_BINARY, bhwc, is_vector
 from tflite_tac.hardware.litert.ml_drift.passes import Simplified
@@ -24,8 +25,22 @@ _MOST_USERS = 256
 _LAYER_TEXTURES = 2
 
 
+# The rule books of several releases ask about the same ops, one after another.
+_LATEST = WeakKeyDictionary[Subgraph, tuple[set[int], Simplified]]()
+
+
 def compiled(graph: DelegatedGraph) -> Simplified:
-    """The program after the passes, with the faults of its fusions as well."""
+    """The program after the passes, with the faults of its fusions as well.
+
+    It follows from the subgraph and the ops that are taken, whichever book took them.
+    """
+    latest = _LATEST.get(graph.subgraph)
+    if latest is None or latest[0] != graph.taken:
+        latest = _LATEST[graph.subgraph] = graph.taken, _compile(graph)
+    return latest[1]
+
+
+def _compile(graph: DelegatedGraph) -> Simplified:
     program = Simplified(graph)
     fused: set[Step] = set()
     for step in program.of_kind(*_PATTERNS):

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tflite_tac.graph import Activation, Op, Tensor
+from tflite_tac.graph import Activation, Op, Subgraph, Tensor
 from tflite_tac.graph.ops import LAYERS, REDUCTIONS, SLICES, UNARY, group
 from tflite_tac.hardware.litert.common.terms import (
     GPU_BINARY,
@@ -56,8 +56,8 @@ class Program:
     """The steps in running order, and the edits that ML Drift's passes make to them."""
 
     def __init__(self, graph: DelegatedGraph) -> None:
-        # The graph keeps its program, and a cycle would keep the model's file mapped.
-        self.graph: DelegatedGraph = weakref.proxy(graph)
+        # A program is kept for as long as its subgraph lives, so it must not keep that alive.
+        self._subgraph: Subgraph = weakref.proxy(graph.subgraph)
         self.steps: dict[Step, None] = {}
         self.producers: dict[Tensor, Step] = {}
         self._readers: dict[Tensor, dict[Step, None]] = {}
@@ -68,11 +68,11 @@ class Program:
             if is_fp16_weight(op):
                 self._constants.update(op.outputs)
             elif position in graph.taken and op.has_operands:
-                self._lower(op, position)
+                self._lower(graph, op, position)
 
     def node(self, step: Step) -> Node:
         """The op that the step comes from, with its operands by name."""
-        return Node(step.op, self.graph.subgraph, self.graph.kernels.get(step.op.key, Kernel()))
+        return Node(step.op, self._subgraph, Kernel())
 
     def of_kind(self, *kinds: str) -> list[Step]:
         return [step for step in self.steps if step.kind in kinds]
@@ -126,7 +126,7 @@ class Program:
         for tensor in outputs:
             self.producers[tensor] = step
 
-    def _lower(self, op: Op, position: int) -> None:
+    def _lower(self, graph: DelegatedGraph, op: Op, position: int) -> None:
         kind = _RENAMED.get(op.type, op.type)
         inputs = op.present_inputs[: 1 if kind in _ONE_INPUT else None]
         if kind != "CONCATENATION":
@@ -143,9 +143,9 @@ class Program:
             later.append((kind, step.outputs[index], output))
 
         for index, output in enumerate(op.outputs):
-            if _is_rounded(output) and kind != "QUANTIZE" and self.graph.readers(output):
+            if _is_rounded(output) and kind != "QUANTIZE" and graph.readers(output):
                 follow(index, "QUANTIZE")
-            if self.graph.exports(output):
+            if graph.exports(output):
                 self.exported.add(step.outputs[index])
         activation = _ACTIVATIONS.get(op.activation) if op.activation else None
         is_activated_first = op.type in LAYERS
