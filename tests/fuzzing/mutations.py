@@ -14,8 +14,10 @@ import numpy as np
 import tflite_tac
 from tests.fixtures import models
 from tests.graphs import any_rank, sweep
+from tests.hardware.float16.examples import HARMFUL
+from tests.hardware.litert.hazard_examples import EXAMPLES
 from tests.rewrites.cases import declared
-from tests.rewrites.passes import test_static_shapes
+from tests.rewrites.passes import test_malformed, test_static_shapes
 from tests.rewrites.rules.tensors import test_casts
 from tests.serde.test_odd_files import CASES
 from tflite_tac.graph import NO_OPTIONS, Quantization
@@ -31,20 +33,24 @@ FLOATS = [0.0, -1.0, 1e-40, 0.5, 3e38, float("inf"), float("nan")]
 OPTIONS = [
     {"rewrite": True},
     {"rewrite": True, "allow_lossy": True, "static_shapes": True},
+    {"rewrite": True, "adapt_io": "all", "enforce_plan": True},
     {"rewrite": True, "profile": "tflite-classic", "devices": "GPU,NNAPI"},
     {"rewrite": True, "profile": "tac", "allow_lossy": True, "devices": "NNAPI,GPU"},
 ]
 
 
 def seed_files(variants):
-    """Every odd file, an annotated one, and `variants` of each op and of each rule's case."""
+    """The odd files, the examples of hazards and passes, and `variants` of each op and rule."""
     files = [make() for make in CASES.values()]
     files.append(tflite_tac.annotate(model_bytes(models.dense()), rewrite=True).to_bytes())
+    files += [example.model for example in HARMFUL.values()]
     built = [
         models.running_example(),
         test_casts.token_model(),
         test_static_shapes.computed_reshape(),
         test_static_shapes.loop(grows=False),
+        *(make() for make in test_malformed.MODELS.values()),
+        *(harmful.model for harmful, _ in EXAMPLES.values()),
     ]
     for seed in range(variants):
         rng = np.random.default_rng(seed)

@@ -44,6 +44,9 @@ def narrowable(subgraph: Subgraph, ranges: Mapping[Tensor, Range]) -> set[int]:
     for position, op in reversed(list(enumerate(subgraph.ops))):
         if not any(map(is_long, op.tensors)):
             continue
+        if not op.has_operands:
+            needed_whole.update(op.inputs)
+            continue
         whole = _read_whole(op)
         wraps = op.type in WRAPPING and not op.activation
         results = [t for t in op.outputs if not wraps or t in needed_whole]

@@ -75,7 +75,8 @@ class Builder(GraphBuilder):
         check_size(tensor.nbytes)
         if not tensor.elements and tensor.rank != 1:
             raise Declined("a constant would be empty")
-        return tensor
+        # A file can't tell an empty buffer from none, and the plan must fit the graph as read back.
+        return tensor if tensor.elements else replace(tensor, data=None)
 
     def append(self, op: Op) -> Op:
         """Append the op at the lowest version that it needs."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from tflite_tac.graph.interface import named_ends
+from tflite_tac.rewrites.builder import Declined
 from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.options import RewriteOptions
 from tflite_tac.rewrites.passes.adapt_io import with_int32_ends, with_low_rank_ends
@@ -102,7 +103,13 @@ class Restructuring:
             "int64": lambda: with_int32_ends(model, kept),
             "int32-indices": lambda: with_int32_indices(model),
         }
-        return passes[name]() if name in (*self.allowed, *options.adapt_io) else PassResult(model)
+        if name not in (*self.allowed, *options.adapt_io):
+            return PassResult(model)
+        try:
+            return passes[name]()
+        except Declined as reason:
+            label = f"--adapt-io {name}" if name in options.adapt_io else name
+            return PassResult(model, warnings=[f"{label} left the model as it is: {reason}"])
 
 
 def forcibly_inlined(start: Candidate, names: Collection[str]) -> tuple[Candidate, list[str]]:

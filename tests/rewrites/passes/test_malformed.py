@@ -9,7 +9,10 @@ import pytest
 import tflite_tac
 from tests.graphs.recurrent import fused, keras_rnn, streaming, svdf
 from tests.rewrites.passes.test_adapt_io import tokens, video
+from tests.rewrites.passes.test_indices import sampler
 from tests.rewrites.passes.test_inline import branching, composites
+from tflite_tac.analysis.integers import narrowable
+from tflite_tac.analysis.ranges import Range
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.edit import replace_tensors
 from tflite_tac.serde.new_model import model_bytes
@@ -23,6 +26,7 @@ MODELS = {
     "svdf": lambda: svdf(0),
     "variables": lambda: streaming(0, resets=True),
     "int64": lambda: tokens(0)[0],
+    "indices": lambda: sampler(0),
     "rank": lambda: video(0),
 }
 
@@ -43,8 +47,14 @@ def broken(model, rng):
     inputs, at = list(op.inputs), rng.integers(len(op.inputs) + 1)
     inputs[at : at + 1] = pick([[], [None], [pick(subgraph.tensors)]])
     new = replace(op, **pick([{"inputs": tuple(inputs)}] * 3 + [{"outputs": op.outputs[:-1]}]))
-    changed = replace(subgraph, ops=tuple(new if each is op else each for each in subgraph.ops))
-    subgraphs = (changed if each is subgraph else each for each in model.subgraphs)
+    return with_op(model, op, new)
+
+
+def with_op(model, old, new):
+    subgraphs = (
+        replace(each, ops=tuple(new if op is old else op for op in each.ops))
+        for each in model.subgraphs
+    )
     return replace(model, subgraphs=tuple(subgraphs))
 
 
@@ -60,9 +70,37 @@ def test_no_other_error_escapes(name):
         rewrite_broken(name, seed)
 
 
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+def test_an_int64_op_that_lacks_an_operand_is_not_narrowed(side):
+    g = GraphBuilder()
+    total = g.op("ADD", [g.input([4], "INT64"), g.input([4], "INT64")])
+    model = g.model(g.op("CAST", [total], dtype="INT32"))
+    for position, op in enumerate(model.subgraphs[0].ops):
+        (subgraph,) = with_op(model, op, replace(op, **{side: ()})).subgraphs
+        assert position not in narrowable(subgraph, dict.fromkeys(subgraph.tensors, Range(0, 9)))
+
+
 @pytest.mark.parametrize("op_type", ["ELU", "TANH", "SQUARE"])
 def test_a_unary_op_may_have_a_second_input(op_type):
     g = GraphBuilder()
     result = g.op(op_type, [g.input([1, 3]), g.input([1, 3])])
     report = tflite_tac.inspect(model_bytes(g.model(g.op("NEG", [result]))))
     assert sum(each.ops for each in report.forecast.by_device.values()) == 2
+
+
+def test_a_pass_that_can_not_build_its_ops_says_why():
+    g = GraphBuilder()
+    model = g.model(g.op("TANH", [g.input([2, 2**16, 2**16, 2, 2])]))
+    report = tflite_tac.annotate(model_bytes(model), rewrite=True, adapt_io="rank").report
+    assert "--adapt-io rank left the model as it is: a shape is too large" in report.warnings
+
+
+@pytest.mark.parametrize("lacking", ["inputs", "outputs"])
+def test_a_power_may_stand_beside_an_op_that_lacks_an_operand(lacking):
+    g = GraphBuilder()
+    exponent = g.op("CAST", [g.input([1, 4], "INT32")], dtype="FLOAT32")
+    cube = g.op("POW", [g.input([1, 4]), g.constant(3.0)])
+    model = g.model(g.op("POW", [g.input([1, 4]), exponent]), g.op("SQRT", [cube]))
+    op = model.subgraphs[0].producer(exponent if lacking == "inputs" else cube)
+    data = model_bytes(with_op(model, op, replace(op, **{lacking: ()})))
+    assert tflite_tac.annotate(data, rewrite=True).report.forecast.cpu_ops > 0

@@ -90,7 +90,7 @@ def squares(survey: Survey) -> Iterator[Finding]:
     for op in survey.subgraph.ops:
         _, power = (op.type == "POW" and with_scalar(survey.producer, op)) or (None, 0)
         is_other = op not in known and (power > 1 or squared(survey.producer, op))
-        path = way_to_root(survey, op.outputs[0]) if is_other else []
+        path = way_to_root(survey, op.outputs[0]) if is_other and op.has_operands else []
         if path and (found := survey.overflow([op], "the squares")):
             yield replace(found, ops=[op, *path])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import tflite_tac
 from tests.graphs import RandomGraph
 from tests.graphs.any_rank import COMPARISONS, each, independent_ops
 from tests.graphs.generator import stepping
@@ -21,6 +22,7 @@ from tests.rewrites.harness import (
     assert_declines,
     assert_fires,
     assert_reaches_gpu,
+    rewritten,
 )
 from tflite_tac.graph import (
     Quantization,
@@ -333,3 +335,16 @@ def test_rows_of_a_quantized_table_take_their_own_scale(runtime):
     table = g.constant(g.rng.integers(-99, 99, (3, 4)), "INT8", scales)
     rows = g.result("EMBEDDING_LOOKUP", [g.ints([2, 0]), table], [2, 4], version=4)
     assert assert_fires(runtime, g.model(rows), "fold-constants").op_types == ["RESHAPE"]
+
+
+@pytest.mark.parametrize("reader", ["FILL", "RESHAPE", "MEAN"])
+def test_the_plan_is_current_after_the_empty_shape_of_a_scalar_is_folded(runtime, reader):
+    g = RandomGraph()
+    scalar, row = g.data([]), g.data([1])
+    empty = g.op("SHAPE", [scalar], [0], dtype="INT32", out_type=2)
+    inputs = [empty, scalar] if reader == "FILL" else [row, empty]
+    output = g.op(reader, inputs, [1] if reader == "MEAN" else [], dtype="FLOAT32")
+    result = rewritten(g.model(g.op("TANH", [output])), rewrite=True)
+    assert "SHAPE" not in result.op_types
+    assert tflite_tac.inspect(result.after).stored_plan == "current"
+    result.verify(runtime)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tflite_tac.analysis.ranges import MAX_LOOK_BACK, Range, Ranges, type_range
-from tflite_tac.graph import Tensor
+from tflite_tac.graph import Op, Tensor
 from tflite_tac.hardware.device import WRONG_OUTPUT
 from tflite_tac.hardware.node import DelegatedGraph, Node
 from tflite_tac.hardware.rulebook import SUBGRAPH, Found, Rules
@@ -49,16 +49,19 @@ def unknown_start(graph: DelegatedGraph) -> Iterator[Found]:
     return _negative_starts(graph, is_shown=False)
 
 
+def _gives_whole_numbers(op: Op) -> bool:
+    if op.type == "CAST":
+        return all("FLOAT" not in tensor.dtype for tensor in op.present_inputs)
+    return op.type in _GIVES_WHOLE_NUMBERS
+
+
 def _negative_bases(graph: DelegatedGraph, is_shown: bool) -> Iterator[Found]:
     for position, node in _nodes(graph, "POW"):
         if node["right"].is_constant or "FLOAT" not in node.output.dtype:
             continue
         (low, _), is_measured = _range(graph, node["left"])
         before = graph.subgraph.producer(node["right"])
-        is_whole = before is not None and (
-            before.type in _GIVES_WHOLE_NUMBERS
-            or (before.type == "CAST" and "FLOAT" not in before.present_inputs[0].dtype)
-        )
+        is_whole = before is not None and _gives_whole_numbers(before)
         if low < 0 and is_shown == (is_measured or is_whole):
             yield Found("the GPU can't raise a negative base to a computed power", [position])
 
