@@ -126,6 +126,8 @@ def _row_norms(weights: Tensor) -> tuple[float, float] | None:
     values, found = weights.values(), weights.quantization
     if values is None or weights.rank < 2 or (found and found.per_channel and found.axis):
         return None
+    if not (np.can_cast(values.dtype, np.float32) or (found and values.dtype.kind in "iu")):
+        return None
     zero = min(found.zero_point, default=0) if found else 0
     blocks = _blocks(weights, values.reshape(len(values), -1))
     floats = (block.astype(np.float32, copy=False) - zero if found else block for block in blocks)

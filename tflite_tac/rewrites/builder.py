@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tflite_tac.analysis.dims import dims
@@ -71,7 +72,11 @@ class Builder(GraphBuilder):
     def constant(
         self, values: ArrayLike, dtype: str = "FLOAT32", quantization: Quantization | None = None
     ) -> Tensor:
-        tensor = super().constant(values, dtype, quantization)
+        try:
+            with np.errstate(invalid="raise"):
+                tensor = super().constant(values, dtype, quantization)
+        except (FloatingPointError, OverflowError):
+            raise Declined(f"a constant does not fit {dtype}") from None
         check_size(tensor.nbytes)
         if not tensor.elements and tensor.rank != 1:
             raise Declined("a constant would be empty")

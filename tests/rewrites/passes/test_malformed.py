@@ -15,6 +15,8 @@ from tflite_tac.analysis.integers import narrowable
 from tflite_tac.analysis.ranges import Range
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.edit import replace_tensors
+from tflite_tac.rewrites.builder import Declined
+from tflite_tac.rewrites.passes.editing import builder_for
 from tflite_tac.serde.new_model import model_bytes
 
 MODELS = {
@@ -104,3 +106,18 @@ def test_a_power_may_stand_beside_an_op_that_lacks_an_operand(lacking):
     op = model.subgraphs[0].producer(exponent if lacking == "inputs" else cube)
     data = model_bytes(with_op(model, op, replace(op, **{lacking: ()})))
     assert tflite_tac.annotate(data, rewrite=True).report.forecast.cpu_ops > 0
+
+
+@pytest.mark.parametrize("dtype", ["INT32", "INT64", "FLOAT64", "COMPLEX64"])
+def test_a_float_layer_may_have_weights_of_any_type(dtype):
+    g = GraphBuilder()
+    inputs = [g.input([1, 3, 8]), g.constant(np.ones((9, 8)), dtype), g.constant(np.ones(9))]
+    model = g.model(g.op("FULLY_CONNECTED", inputs, [1, 3, 9], keep_num_dims=True))
+    report = tflite_tac.inspect(model_bytes(model))
+    assert sum(each.ops for each in report.forecast.by_device.values()) == 1
+
+
+@pytest.mark.parametrize("values", [np.array([np.nan]), np.array([3e38]), [2**40]])
+def test_a_rule_makes_no_constant_whose_type_can_not_hold_it(values):
+    with pytest.raises(Declined, match="a constant does not fit INT32"):
+        builder_for("", "").constant(values, "INT32")
