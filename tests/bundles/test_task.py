@@ -22,7 +22,8 @@ def rewritten(model):
 def with_labels(model):
     stream = io.BytesIO(model)
     with zipfile.ZipFile(stream, "a") as archive:
-        archive.writestr("labels.txt", "cat")
+        # A bare name would take the time of day, and two calls must give the same bytes.
+        archive.writestr(zipfile.ZipInfo("labels.txt"), "cat")
     return stream.getvalue()
 
 
