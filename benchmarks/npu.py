@@ -5,7 +5,8 @@
 `make npu-sweep` makes that environment, under Qualcomm's licence. The command gets no samples.
 Errors are those of the simulator against the original's float reference on the CPU, as shares of
 each output's range, on NAME.npz beside the model or else on seeded inputs. Traffic is the
-compiler's count of the bytes that a run moves to and from DRAM.
+compiler's count of the bytes that the NPU moves to and from DRAM. It leaves out the ops on the CPU,
+so `cpu_bytes` has the size of all that those read and write.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import numpy as np
 
 from tests.hardware.litert.qualcomm import compiler, differential
 from tflite_tac.emulation import reference
+from tflite_tac.errors import ModelError
 from tflite_tac.graph.model import entry_points
 from tflite_tac.serde.fingerprint import fingerprint
 from tflite_tac.serde.new_model import model_bytes
@@ -42,12 +44,18 @@ def measured(path: Path, original: Path) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as work:
         try:
             found["traffic"] = compiler.compile_into(path, Path(work))
+            found["cpu_bytes"] = cpu_bytes(Path(work, "compiled.tflite"))
             inputs, expected = compiler.isolated(on_the_cpu, original)
             outputs = compiler.isolated(compiler.simulated, Path(work), 0, inputs)
             found["error"] = float(f"{np.max([*map(error, outputs, expected)], initial=0):.2g}")
-        except compiler.Fails as failure:
+        except (compiler.Fails, ModelError) as failure:
             found["fails"] = str(failure)[:120]
     return found
+
+
+def cpu_bytes(compiled: Path) -> int:
+    ops = (op for subgraph in read_model(compiled).model.subgraphs for op in subgraph.ops)
+    return sum(t.nbytes for op in ops if op.custom_code != "DISPATCH_OP" for t in op.tensors)
 
 
 def on_the_cpu(path: Path) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -95,7 +103,7 @@ def main() -> None:
             result.with_suffix(".txt").write_text(done.stdout + done.stderr)
             if done.returncode:
                 row["status"] = done.returncode
-            elif not options.after_only:
+            if not options.after_only:
                 row["before"] = cached(path, path, options.work)
             if not done.returncode:
                 row["after"] = cached(result, path, options.work)

@@ -65,6 +65,10 @@ class RandomGraph(GraphBuilder):
     sizes: tuple = (1, 2, 3, 4)
     batches: tuple = ()
     """Sizes for the first axis, if they differ from `sizes`."""
+    windows: tuple = ((1, 1), (1, 1), (3, 3), (3, 3), (2, 2), (1, 3), (5, 2))
+    strides: tuple = ((1, 1), (1, 1), (2, 2), (1, 2), (3, 1))
+    filters: tuple = (1, 2, 3, 4, 8)
+    """How many a convolution has for each group."""
     scales: object = spanning
     """Gives the quantization of a type. With None, each tensor draws its own."""
     ends: str = "inputs"

@@ -249,7 +249,7 @@ class Curer:
     def _enforced(self, draft: Candidate) -> Placed:
         """Unasked, it leaves the GPU its work even where the CPU alone would be faster."""
         final, plan = enforced_plan(draft, self._file)
-        if not self._enforces and not uses_gpu(final.forecast):
+        if not (self._enforces or uses_gpu(final.forecast) or final.forecast.compiled_partitions):
             final, plan = enforced_plan(replace(draft, strategy="greedy"), self._file)
         return Placed(draft, final, plan)
 

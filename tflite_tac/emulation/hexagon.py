@@ -15,6 +15,7 @@ from tflite_tac.hardware.litert.qualcomm.hazards import LAST_EXPONENT, WIDEST_GA
 
 _LAST_DIVISOR = 2.0**14
 _INVERSE_ROOT_OF_0 = 12856.0
+_LOGISTIC_STEPS = 2.0**11
 _SPOILT_BY = 65.2
 _TURNS = (1 + 2.0**-11) / math.tau
 
@@ -59,6 +60,12 @@ def _log_softmax(build: Arithmetic, op: Op) -> Tensor:
     return build.map("SUB", result, build.where(is_sound, 0.0, _SPOILT_BY))
 
 
+def _logistic(build: Arithmetic, op: Op) -> Tensor:
+    """It has fixed steps, so a small result has few digits, and one below -8.3 is 0."""
+    steps = build.map("ROUND", build.map("MUL", op.outputs[0], _LOGISTIC_STEPS))
+    return build.map("MUL", steps, 1 / _LOGISTIC_STEPS)
+
+
 def _wave(build: Arithmetic, op: Op) -> Tensor:
     """The angle is off by up to a thousandth of itself. This has the size of that error, though
     not its sign."""
@@ -76,6 +83,7 @@ INSIDE: dict[str, Callable[[Arithmetic, Op], Tensor]] = {
     "DIV": _divide,
     "EXP": _exp,
     "LOG": _log,
+    "LOGISTIC": _logistic,
     "LOG_SOFTMAX": _log_softmax,
     "RSQRT": _inverse_root,
     "SIN": _wave,

@@ -10,6 +10,7 @@ from tflite_tac.enforcing.outlining import (
     with_partitions_inlined,
     with_partitions_raised,
 )
+from tflite_tac.enforcing.shielding import shielded
 from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model
 from tflite_tac.graph.model import entry_points
@@ -82,9 +83,11 @@ def enforced(start: Candidate) -> tuple[Candidate, Plan]:
     Raises UsageError for devices that a file can't steer, and for a pin that can't be held.
     """
     forecast, cpu = start.forecast, start.forecast.target.cpu
+    if forecast.target.npu is not None:
+        return shielded(start, forecast.target.npu)
     if not can_enforce(forecast):
         raise UsageError(
-            "--enforce-plan steers LiteRT's GPU, listed before the CPU and with no other device; "
+            "--enforce-plan steers LiteRT's NPU, or its GPU before the CPU with no other device; "
             f"for {','.join(forecast.target.names)} of profile {forecast.target.profile.name}, "
             "use split"
         )

@@ -9,7 +9,10 @@ from tflite_tac.graph import Model, Op, Subgraph, Tensor
 from tflite_tac.graph.edit import renumbered, rewired, with_ops, with_tensors
 from tflite_tac.placement.calls import (
     CPU_ONLY,
+    TOKEN,
+    arguments,
     call,
+    cpu_call,
     is_cpu_only,
     partition_calls,
     partition_name,
@@ -22,11 +25,16 @@ _NAME_END = slice(-32, None)
 
 
 def with_partitions_raised(
-    model: Model, layouts: Mapping[int, Arrangement], cpu_only: Sequence[int] = ()
+    model: Model,
+    layouts: Mapping[int, Arrangement],
+    cpu_only: Sequence[int] = (),
+    *,
+    shields: bool = False,
 ) -> PassResult:
     """Lay these subgraphs out, and shut delegates out of those in `cpu_only` as they are.
 
-    New subgraphs come last, and share the weights. A call descends from its group's first op.
+    New subgraphs come last, and share the weights. A call descends from its group's first op. With
+    `shields`, the calls hide their groups from a compiler plugin, and not from delegates.
     """
     if not layouts and not cpu_only:
         return PassResult(model)
@@ -39,10 +47,13 @@ def with_partitions_raised(
         results = {t: _result(t, caller) for group in layout.called for t in _ends(group, caller)}
         calls, accelerated = {}, set(layout.accelerated)
         for number, group in enumerate(layout.called):
-            outputs = _ends(group, caller)
-            calls[group] = call(len(subgraphs), group.inputs, outputs)
-            title = partition_name(name, number, cpu_only=group not in accelerated)
-            subgraphs.append(_callee(caller, group, title, shapes))
+            title = partition_name(name, number, cpu_only=not shields and group not in accelerated)
+            callee = _callee(caller, group, title, shapes, "" if shields else "/computed")
+            operands = len(subgraphs), group.inputs, _ends(group, caller)
+            calls[group], callee = (
+                cpu_call(*operands, callee) if shields else (call(*operands), callee)
+            )
+            subgraphs.append(callee)
             sources.append([(index, op) for op in group.positions])
         ops = [
             with_tensors(caller.ops[node] if isinstance(node, int) else calls[node], results)
@@ -69,14 +80,16 @@ def _result(tensor: Tensor, caller: Subgraph) -> Tensor:
     return replace(tensor, name=f"{tensor.name[_NAME_END]}/returned")
 
 
-def _callee(caller: Subgraph, group: Group, name: str, shapes: Shapes) -> Subgraph:
+def _callee(caller: Subgraph, group: Group, name: str, shapes: Shapes, suffix: str) -> Subgraph:
+    """`suffix` marks the caller's outputs. Where LiteRT inlines the callee, they keep that name."""
+
     def own(tensor: Tensor, name: str) -> Tensor:
         shape = shapes.get(tensor, tensor.shape) if tensor.is_resizable else tensor.shape
         return replace(tensor, name=name, shape=shape, origin=None)
 
     outputs = _ends(group, caller)
     new = {t: own(t, f"{t.name[_NAME_END]}/passed") for t in group.inputs}
-    new |= {t: own(t, f"{t.name}/computed") for t in outputs if t in caller.outputs}
+    new |= {t: own(t, t.name + suffix) for t in outputs if t in caller.outputs}
     ops = tuple(caller.ops[position] for position in group.positions)
     edges = _carried(caller.control_edges, [[position] for position in group.positions])
     return rewired(Subgraph(name, tuple(group.inputs), tuple(outputs), ops, edges), new)
@@ -120,8 +133,8 @@ def with_partitions_inlined(model: Model) -> PassResult:
 def _fits(model: Model, index: int, position: int, called: int) -> bool:
     """Whether the callee computes each of its results, which a later rewrite may have changed."""
     op, callee = model.subgraphs[index].ops[position], model.subgraphs[called]
-    computed = {tensor for tensor in callee.outputs if tensor in callee.producers}
-    has_all = len(op.present_inputs) == len(op.inputs) == len(callee.inputs) + 1
+    computed = {t for t in callee.outputs if t in callee.producers or t.name.startswith(TOKEN)}
+    has_all = None not in op.inputs and len(arguments(op)) == len(callee.inputs)
     return has_all and len(computed) == len(callee.outputs) == len(op.outputs)
 
 
@@ -136,7 +149,7 @@ def _inlined(model: Model, index: int, calls: Mapping[int, int]) -> tuple[Subgra
             sites.append((index, position))
             continue
         callee = model.subgraphs[calls[position]]
-        for inner, outer in zip(callee.inputs, op.present_inputs[1:], strict=True):
+        for inner, outer in zip(callee.inputs, filter(None, arguments(op)), strict=True):
             new[inner] = new.get(outer, outer)
         for inner, outer in zip(callee.outputs, op.outputs, strict=True):
             new |= {inner: outer} if outer in caller.outputs else {outer: inner}

@@ -3,9 +3,9 @@
 from itertools import pairwise
 
 from tflite_tac.graph.builtin import table_for
-from tflite_tac.graph.model import Subgraph
+from tflite_tac.graph.model import Model, Subgraph
 from tflite_tac.graph.op import Op
-from tflite_tac.graph.ops import MOVERS, RANDOM
+from tflite_tac.graph.ops import CPU_CALL, MOVERS, RANDOM
 from tflite_tac.graph.tensor import Tensor
 
 _CALLS = ("IF", "WHILE", "CALL_ONCE")
@@ -98,3 +98,20 @@ def is_pure(op: Op) -> bool:
         or (op.options and op.options.table != table_for(op.type))
         or any(tensor.is_variable or tensor.has_unknown_fields for tensor in op.tensors)
     )
+
+
+def is_cpu_call(op: Op) -> bool:
+    return op.key == f"composite:{CPU_CALL}"
+
+
+def shielded_subgraphs(model: Model) -> set[int]:
+    """Those that a compiler plugin is never shown: the bodies of CPU calls, whoever wrote them,
+    and of the composites in those."""
+    found = set[int]()
+    callers = (subgraph for index, subgraph in enumerate(model.subgraphs) if model.callees[index])
+    waiting = [op for subgraph in callers for op in subgraph.ops if is_cpu_call(op)]
+    for op in waiting:
+        for body in set(op.called_subgraphs) - found:
+            found.add(body)
+            waiting += model.subgraphs[body].ops_of({"STABLEHLO_COMPOSITE"})
+    return found

@@ -84,6 +84,10 @@ class Subgraph:
         index = self.producers.get(tensor)
         return None if index is None else self.ops[index]
 
+    def is_unread(self, tensor: Tensor) -> bool:
+        """Whether neither an op nor the caller reads it."""
+        return tensor not in self.readers and tensor not in self.outputs
+
     def consumers(self, tensor: Tensor) -> list[Op]:
         return [self.ops[index] for index in self.readers.get(tensor, ())]
 

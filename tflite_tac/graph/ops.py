@@ -42,6 +42,8 @@ CUSTOM_NORMS = group(f"custom:custom_call.{name}Norm" for name in ("Group", "Lay
 ROTARY_EMBEDDINGS = group(
     f"{kind}:custom_call.rotary_positional_embedding" for kind in ("custom", "composite")
 )
+CPU_CALL = "odml.cpu_call"
+"""The composite with which a model keeps ops from a compiler plugin."""
 CACHE_UPDATE, TRANSPOSED_ATTENTION = "composite:odml.cache_update", "composite:odml.sdpa_transposed"
 LLM_KERNELS_SINCE = {
     release: group(f"composite:odml.{name}" for name in names.split())

@@ -70,6 +70,11 @@ class Target:
         found = [i for i in self.accelerators if self.devices[i].support.is_gpu_delegate]
         return min(found, key=lambda index: self.devices[index].name != GPU, default=None)
 
+    @cached_property
+    def npu(self) -> int | None:
+        """The accelerator that a compiler plugin of LiteRT serves. It comes first."""
+        return 0 if self.cpu and self.devices[0].support.name == QUALCOMM_NPU else None
+
     @property
     def engine(self) -> str:
         """The one that drives the GPU and allows no op on the CPU, if there is any."""

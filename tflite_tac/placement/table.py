@@ -7,7 +7,7 @@ from functools import cache
 from tflite_tac.analysis.decoder import decoder_of
 from tflite_tac.analysis.repeats import first_alike
 from tflite_tac.graph import Model, Op, Subgraph, Tensor
-from tflite_tac.graph.facts import dequantizes_constant, predecessors
+from tflite_tac.graph.facts import dequantizes_constant, predecessors, shielded_subgraphs
 from tflite_tac.hardware.device import ACCEPTED, CONNECTED, IN_ORDER, Device, Launch, Verdict
 from tflite_tac.hardware.latency import LatencyCosts
 from tflite_tac.hardware.refusals import (
@@ -45,6 +45,8 @@ class CostTable:
         return [not verdict.refusals for verdict in self.verdicts[device]]
 
 
+_SHIELDED = Verdict((Refusal("an odml.cpu_call keeps it from the compiler"),))
+
 _Known = dict[Op, tuple[CostTable, int]]
 """Ops that were asked about before, each with its table and position."""
 
@@ -55,6 +57,9 @@ def cost_tables(model: Model, target: Target, earlier: Sequence[CostTable] = ())
     alike, verdicts, costs = zip(
         *(_asked(subgraph, target, known) for subgraph in model.subgraphs), strict=True
     )
+    if target.npu is not None:
+        for index in shielded_subgraphs(model):
+            verdicts[index][target.npu][:] = [_SHIELDED] * len(model.subgraphs[index].ops)
     callers = _price_composites(model, target, verdicts, costs)
     caches = decoder.cache_tensors if (decoder := decoder_of(model)) else set()
     tables = [

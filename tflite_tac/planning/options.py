@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypedDict, TypeVar
 
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.files import given_files
-from tflite_tac.hardware.device import APP_PRECISIONS, CPU, FLOAT16, QUALCOMM_NPU, checked_precision
+from tflite_tac.hardware.device import APP_PRECISIONS, CPU, FLOAT16, checked_precision
 from tflite_tac.hardware.engines import hosting_of
 from tflite_tac.hardware.profile import load_built_in
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
@@ -267,7 +267,7 @@ def _warnings(values: dict[str, Any], target: Target) -> Iterable[str]:
                 yield f"{flag_of(name)} does nothing without --rewrite or --rule"
     if values.get("no_run") and ("inputs" in values or values.get("input_range")):
         yield "--inputs and --input-range do nothing with --no-run"
-    if target.precision != FLOAT16 and any(d.support.name == QUALCOMM_NPU for d in target.devices):
+    if target.precision != FLOAT16 and target.npu is not None:
         yield "--precision applies to the GPU; the NPU computes floats in 16 bits in any case"
     if target.runtime_version and not any(device.support.name for device in target.devices):
         yield f"--runtime-version selects no rules in profile {target.profile.name}"

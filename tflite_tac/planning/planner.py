@@ -91,8 +91,9 @@ class Planner(Closing):
             return Evidence()
         from tflite_tac.curing.file_alone import FileAlone
 
-        # Neither engine resizes a model that it runs on the GPU.
-        resizes = not (options.static_shapes or options.input_shape or planning.target.engine)
+        # Neither engine resizes a model that it runs on the GPU, and no app a compiled one.
+        is_fixed = planning.target.engine or planning.target.npu is not None
+        resizes = not (options.static_shapes or options.input_shape or is_fixed)
         way_out = "Without --no-run, emulation settles that."
         if planning.no_run:
             return FileAlone(self._start, self._original, resizes, way_out)

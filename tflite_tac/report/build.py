@@ -9,7 +9,6 @@ from tflite_tac.analysis.decoder import decoder_of
 from tflite_tac.graph import Subgraph, Tensor
 from tflite_tac.graph.facts import dequantizes_constant, inference_type, unknown_parts
 from tflite_tac.graph.ops import LOOPS
-from tflite_tac.hardware.device import QUALCOMM_NPU
 from tflite_tac.placement.blockers import Blocker
 from tflite_tac.placement.calls import is_cpu_only
 from tflite_tac.placement.forecast import Forecast, PlacedHazard
@@ -285,7 +284,7 @@ def _notes(forecast: Forecast) -> list[str]:
         tensor.is_resizable for subgraph in subgraphs for tensor in subgraph.tensors
     ):
         notes.append("Resizable dimensions are priced at their stored size.")
-    has_npu = any(device.support.name == QUALCOMM_NPU for device in forecast.target.devices)
+    has_npu = forecast.target.npu is not None
     if has_npu and forecast.compiled_partitions and forecast.target.profile.is_built_in:
         notes.append(GUESSED_COSTS)
     tables = forecast.tables

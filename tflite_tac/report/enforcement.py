@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tflite_tac.graph import Op, Subgraph
+from tflite_tac.graph.facts import shielded_subgraphs
 from tflite_tac.hardware.device import Device
 from tflite_tac.hardware.refusals import (
     Refusal,
@@ -24,10 +25,12 @@ def enforcement_of(forecast: Forecast) -> Enforcement | None:
         return None
     callers = {callee: caller for caller, found in calls.items() for callee in found.values()}
     on_gpu = [len(each) - each.count(forecast.target.cpu) for each in forecast.assignments]
-    rebuilt = sum(on_gpu[callee] for callee, caller in callers.items() if caller not in cpu_only)
+    kept_off = cpu_only | shielded_subgraphs(forecast.model)
+    called = callers.keys() - kept_off
+    rebuilt = sum(on_gpu[callee] for callee in called if callers[callee] not in cpu_only)
     return Enforcement(
-        gpu_calls=len(callers.keys() - cpu_only),
-        cpu_calls=len(callers.keys() & cpu_only),
+        gpu_calls=len(called),
+        cpu_calls=len(callers.keys() & kept_off),
         ops_without_xnnpack=sum(len(subgraphs[i].ops) - len(calls.get(i, ())) for i in cpu_only),
         load_factor=1 + (_BUILDS_OF_A_CALLEE - 1) * rebuilt / (sum(on_gpu) or 1),
     )
@@ -44,7 +47,7 @@ def enforcement_lines(report: ReportData) -> Iterator[str]:
     calls = found.gpu_calls + found.cpu_calls
     means = f" through {counted(calls, 'added call')}" if calls else ""
     if all(op.device == op.forecast for each in report.subgraphs for op in each.ops):
-        yield f"A stock runtime follows the plan{means}, if the app allows both GPU and CPU."
+        yield f"A stock runtime follows the plan{means}, if the app also allows the CPU."
     else:
         yield (
             f"A stock runtime follows an earlier plan{means}, not this one. "

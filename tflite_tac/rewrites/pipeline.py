@@ -231,6 +231,7 @@ PORTABLE = tuple(
 PIPELINE = (
     *ASKED_FOR,
     Pass([outputs.NAME], _own_outputs),
+    Pass([ordering.SUBGRAPHS], lambda c, *_: ordering.with_bodies_last(c.forecast)),
     Pass([attention.NAME], lambda c, *_: attention.with_queries_by_key(c.forecast)),
     SAFE_FORMS,
     Pass(
@@ -240,7 +241,10 @@ PIPELINE = (
         Gain.FASTER,
         clears_way=True,
     ),
-    _clearing("infer-shapes", lambda c, *_: shapes.with_inferred_shapes(c.model)),
+    _clearing(
+        "infer-shapes",
+        lambda c, *_: shapes.with_inferred_shapes(c.model, c.forecast.target.npu is not None),
+    ),
     Pass(
         [inline.SELECT],
         lambda c, *_: inline.with_branches_selected(c.forecast, c.pins),

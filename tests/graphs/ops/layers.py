@@ -48,8 +48,7 @@ def weights_and_bias(g, x, shape, axis, bias=0.8):
 
 def window(g, x, dilates):
     """The kernel's size, the output's height and width, and the options that give them."""
-    kernel = g.pick((1, 1), (1, 1), (3, 3), (3, 3), (2, 2), (1, 3), (5, 2))
-    strides = g.pick((1, 1), (1, 1), (2, 2), (1, 2), (3, 1))
+    kernel, strides = g.pick(*g.windows), g.pick(*g.strides)
     dilations = g.pick(*[(1, 1)] * 4 + [(2, 2), (2, 1)]) if dilates else (1, 1)
     padding = g.pick(*Padding)
     lost = np.multiply(np.subtract(kernel, 1), dilations) * (padding == Padding.VALID)
@@ -66,7 +65,7 @@ def window(g, x, dilates):
 def conv(g, op, x):
     kernel, sizes, options = window(g, x, dilates=True)
     groups = g.pick(*[n for n in (1, 1, 1, 1, 1, 2, x.shape[3]) if x.shape[3] % n == 0])
-    channels = groups * g.pick(1, 2, 3, 4, 8)
+    channels = groups * g.pick(*g.filters)
     operands = weights_and_bias(g, x, (channels, *kernel, x.shape[3] // groups), 0, bias=1)
     return g.op(op, [x, *operands], (x.shape[0], *sizes, channels), **options)
 

@@ -1,8 +1,8 @@
-"""List the ops in the order that gives a compiler plugin the fewest partitions."""
+"""List ops and subgraphs in the order that suits a compiler plugin."""
 
 from dataclasses import replace
 
-from tflite_tac.graph.edit import with_ops
+from tflite_tac.graph.edit import renumbered, with_ops
 from tflite_tac.graph.facts import is_pure
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.placement.partitions import first_readers, runs, subsets
@@ -10,7 +10,7 @@ from tflite_tac.placement.table import CostTable
 from tflite_tac.rewrites.engine.commit import is_editable
 from tflite_tac.rewrites.engine.result import PassResult, Step
 
-NAME = "order-ops"
+NAME, SUBGRAPHS = "order-ops", "order-subgraphs"
 
 
 def in_partition_order(forecast: Forecast) -> PassResult:
@@ -26,6 +26,23 @@ def in_partition_order(forecast: Forecast) -> PassResult:
         return PassResult(model)
     sources = [[(index, at) for at in own] for index, own in enumerate(orders)]
     return PassResult(replace(model, subgraphs=tuple(subgraphs)), sources, steps)
+
+
+def with_bodies_last(forecast: Forecast) -> PassResult:
+    """Composites' bodies come to stand behind all other subgraphs, so that LiteRT can drop them
+    without changing the number of any other."""
+    model, found = forecast.model, (each.hazard.kind for each in forecast.hazards)
+    if "npu-renumbered-subgraph" not in found:
+        return PassResult(model)
+    composites = (op for each in model.subgraphs for op in each.ops_of({"STABLEHLO_COMPOSITE"}))
+    bodies = {index for op in composites for index in op.called_subgraphs} - {0}
+    order = sorted(range(len(model.subgraphs)), key=bodies.__contains__)
+    numbers = {old: new for new, old in enumerate(order)}
+    subgraphs = tuple(renumbered(model.subgraphs[index], numbers) for index in order)
+    signatures = tuple(replace(each, subgraph=numbers[each.subgraph]) for each in model.signatures)
+    sources = [[(index, at) for at in range(len(model.subgraphs[index].ops))] for index in order]
+    ordered = replace(model, subgraphs=subgraphs, signatures=signatures)
+    return PassResult(ordered, sources, [Step(0, None, SUBGRAPHS)])
 
 
 def _order(table: CostTable, assignment: list[int]) -> list[int]:

@@ -21,10 +21,12 @@ _WORDING = {
 }
 
 
-def with_inferred_shapes(model: Model) -> PassResult:
-    """Each inner tensor whose shape does not depend on any resizable input gets that shape."""
+def with_inferred_shapes(model: Model, is_compiled: bool = False) -> PassResult:
+    """Each inner tensor whose shape does not depend on any resizable input gets that shape. A model
+    that is to be compiled is taken at its word about which inputs those are."""
+    given = {tensor: tensor.shape for tensor in unmarked_inputs(model)} if is_compiled else {}
     ends = {tensor for *_, tensor in named_ends(model)} | set(model.subgraphs[0].outputs)
-    shapes = {t: shape for t, shape in steady_shapes(model).items() if t not in ends}
+    shapes = {t: shape for t, shape in steady_shapes(model, given).items() if t not in ends}
     return _changed(model, _fixed(shapes), "infer-shapes")
 
 

@@ -1,17 +1,45 @@
 """The seeded graphs that the NPU's rule book is compared on. A name gives the whole case."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
+
+import numpy as np
 
 import tflite_tac
-from tests.graphs import sweep, whole
-from tests.graphs.ops.makers import MAKERS, Maker, Unfit
-from tests.hardware.litert.qualcomm.examples import CURABLE, EXAMPLES
+from tests.graphs import RandomGraph, sweep, whole
+from tests.graphs.calibrated import calibrated
+from tests.graphs.generator import LIMITS
+from tests.graphs.ops import blocks
+from tests.graphs.ops.makers import MAKERS, Maker, Unfit, add_op
+from tests.hardware.litert.qualcomm import compiler, differential
+from tests.hardware.litert.qualcomm.examples import CURABLE, EXAMPLES, HARMFUL, SHIELDED
+from tflite_tac.graph.ops import COMPARISONS, CONVERSIONS, group
+from tflite_tac.hardware.litert.qualcomm.kernels import CASTS, KERNELS
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 
 _TYPES = ("FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 _RANKS = range(1, 7)
+_SIZES = (1, 2, 3, 4, 7, 8, 14, 16, 19, 24, 32, 33, 48, 64, 100, 128, 257, 384)
+_MOST_ELEMENTS = 30_000
+# A tie between two scales, or a step of rounding, would change their results by much.
+_NEVER_CALIBRATED = group(COMPARISONS, CONVERSIONS, "FLOOR_DIV FLOOR_MOD")
+_FOLLOWERS = str.split(
+    """RELU RELU6 LEAKY_RELU PRELU HARD_SWISH LOGISTIC TANH GELU ADD ADD MUL MUL SUB CONV_2D CONV_2D
+    DEPTHWISE_CONV_2D FULLY_CONNECTED MAX_POOL_2D AVERAGE_POOL_2D MEAN RESHAPE TRANSPOSE PAD
+    CONCATENATION STRIDED_SLICE"""
+)
+_MOVERS = str.split(
+    """SLICE SPLIT SPLIT_V RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR DEPTH_TO_SPACE SPACE_TO_DEPTH
+    TRANSPOSE_CONV SOFTMAX BATCH_MATMUL SUM REDUCE_MAX MIRROR_PAD"""
+)
+_IN_NETWORKS = (
+    *(blocks.scale_or_shift, blocks.scale_or_shift, blocks.scale_or_shift, blocks.skip_connection),
+    *(blocks.divided_by_constant, blocks.padded_layer, blocks.separable_convolution),
+    *(blocks.normalization, blocks.self_gated, blocks.parts_joined, blocks.other_rank),
+)
 
 
 def _blocks(g, op, x):
@@ -68,24 +96,110 @@ def _typed(op, seed):
     return sweep.single_op(op, seed)
 
 
+def _cast(source, result, shape):
+    """Between types with no scale, over the values that both can hold."""
+    g = RandomGraph()
+    is_signed = not any(dtype.startswith("U") for dtype in (source, result))
+    most = 127 if "INT8" in (source, result) else 255 if "UINT8" in (source, result) else 2000
+    values = np.linspace(-most if is_signed else 0, most, 100) * (np.arange(100) % 7 > 0)
+    x = g.input(shape, source)
+    g.given[x.name] = np.resize(values, shape).astype(source.lower())
+    return g.case(g.op("CAST", [x], dtype=result))
+
+
+def _sized(op, seed):
+    """The op and up to two more, with a network's sizes and values, and often its scales too."""
+    for attempt in range(200):
+        g, maker = _network_graph(f"{op} {seed} {attempt}"), _MAKERS[op]
+        shape, dtype = g.shape(g.pick(*maker.ranks)), g.pick(*maker.types)
+        with suppress(Unfit, ValueError):
+            if math.prod(shape) <= _MOST_ELEMENTS:
+                case = _chain(g, op, g.data(shape, "FLOAT32" if dtype in LIMITS else dtype))
+                return replace(case, name=f"{op} sized-{seed}")
+    return sweep.single_op(op, seed)
+
+
+def _fusable(seed):
+    """A few of the ops that networks are made of, since the compiler merges neighbours."""
+    for attempt in count():
+        g = _network_graph(f"fusable {seed} {attempt}")
+        g.windows, g.strides = [(n, n) for n in (1, 1, 2, 3, 3, 5)], [(1, 1), (1, 1), (2, 2)]
+        side, channels = g.pick(6, 8, 14), g.pick(1, 3, 3, 8, 16, 24, 32, 40, 64)
+        x = g.data(g.pick(*[(1, side, side, channels)] * 3, (1, side, channels), (1, channels)))
+        with suppress(Unfit, ValueError):
+            for _ in range(g.number(2, 4)):
+                if g.chance(0.5):
+                    x = g.pick(*_IN_NETWORKS)(g, x)
+                elif MAKERS[op := g.pick(*_FOLLOWERS, *_MOVERS)].fits(x):
+                    x = add_op(g, op, x)[0]
+                if x.elements > _MOST_ELEMENTS:
+                    raise Unfit
+            if g.ops:
+                return replace(_finished(g), name=f"fusable {seed}")
+
+
+def _network_graph(seed):
+    g = RandomGraph(seed, sizes=_SIZES, batches=(1, 1, 1, 1, 1, 2, 12), quantizes=False)
+    g.windows = (*[(n, n) for n in (1, 1, 2, 3, 3, 3, 4, 5, 7, 9, 16)], (1, 3), (1, 7), (10, 1))
+    g.strides = (*[(n, n) for n in (1, 1, 1, 2, 2, 2, 3, 4)], (1, 2), (2, 1))
+    g.filters = (1, 3, 8, 16, 24, 40)
+    return g
+
+
+def _chain(g, op, source):
+    if source.dtype == "FLOAT32":
+        spread = g.pick(0.05, 1, 1, 1, 4, 20)
+        g.restrict(source, lambda values: g.rng.normal(g.pick(0, 0, spread), spread, values.shape))
+    elif source.dtype == "INT32":
+        g.restrict(source, lambda values: g.rng.integers(1, g.pick(9, 40_000), values.shape))
+    _MAKERS[op].make(g, op, source)
+    for follower in (g.pick(*_FOLLOWERS) for _ in range(g.pick(0, 0, 1, 2))):
+        if MAKERS[follower].fits(result := g.ops[-1].outputs[0]) and result.dtype == "FLOAT32":
+            add_op(g, follower, result)
+    return _finished(g)
+
+
+def _finished(g):
+    if max(tensor.elements for op in g.ops for tensor in op.tensors) > 4 * _MOST_ELEMENTS:
+        raise Unfit
+    read = {tensor for each in g.ops for tensor in each.inputs}
+    case = g.case(*(tensor for each in g.ops for tensor in each.outputs if tensor not in read))
+    dtype = g.pick(None, None, None, "INT8", *LIMITS)
+    if not dtype or g.callees or any(op.type in _NEVER_CALIBRATED for op in g.ops):
+        return case
+    try:
+        return calibrated(case, dtype, differential.on_cpu)
+    except compiler.Fails:
+        raise Unfit from None
+
+
 def examples():
-    """Each hazard's two, and the rewrite of each harmful or refused one that has a cure."""
-    for name, (harmful, harmless) in EXAMPLES.items():
-        yield replace(harmful, name=f"harmful {name}")
+    """Each hazard's two, and what `optimize` makes of each harmful or refused one."""
+    for name, (_, harmless) in EXAMPLES.items():
         yield replace(harmless, name=f"harmless {name}")
-    for name, case in CURABLE.items():
-        yield replace(case, name=f"rewritten {name}", model=rewritten(case.model))
+    for name, case in HARMFUL.items():
+        yield replace(case, name=f"harmful {name}")
+    for name, case in (CURABLE | SHIELDED).items():
+        yield optimized(replace(case, name=f"optimized {name}"))
 
 
-def rewritten(model):
-    options = {"devices": "NPU,CPU", "rewrite": True}
-    return read_model(tflite_tac.annotate(model_bytes(model), **options).to_bytes()).model
+def optimized(case, **options):
+    """Raises OptimizationError if the model can't be made right."""
+    result = tflite_tac.optimize(model_bytes(case.model), devices="NPU,CPU", **options)
+    return replace(case, model=read_model(result.to_bytes()).model)
 
 
 def by_name(name):
     kind, seed = name.split()
     if kind == "whole":
         return whole.whole_graph(seed)
+    if kind == "fusable":
+        return _fusable(seed)
+    if kind == "cast":
+        source, result, rank = seed.split("-")
+        return replace(_cast(source, result, (1, 2, 4, 5, 25)[-int(rank) :]), name=name)
+    if seed.startswith("sized-"):
+        return _sized(kind, seed.removeprefix("sized-"))
     is_typed = seed.startswith("typed-")
     return _typed(kind, seed.removeprefix("typed-")) if is_typed else sweep.by_name(name)
 
@@ -93,4 +207,12 @@ def by_name(name):
 def names(seed, each_op, graphs):
     typed = [f"{op} typed-{seed}-{n}" for n in range(each_op) for op in _MAKERS if ":" not in op]
     wholes = [f"whole {seed}-{number}" for number in range(graphs // 4)]
-    return [*sweep.names(seed, each_op, graphs), *typed, *wholes]
+    casts = [f"cast {a}-{b}-{rank}" for a in CASTS for b in sorted(CASTS[a]) for rank in (2, 4, 5)]
+    return [*sweep.names(seed, each_op, graphs), *typed, *wholes, *casts]
+
+
+def sized_names(seed, each_op):
+    """These are too large to be recorded."""
+    ops = [op for op in _MAKERS if op in KERNELS for _ in range(max(_MAKERS[op].weight, 1))]
+    alone = [f"{op} sized-{seed}-{at}-{n}" for n in range(each_op) for at, op in enumerate(ops)]
+    return [*alone, *(f"fusable {seed}-{number}" for number in range(len(alone)))]

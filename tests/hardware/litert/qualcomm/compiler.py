@@ -4,12 +4,13 @@ No test calls this, since CI does without those libraries.
 """
 
 import json
+import math
 import os
 import re
 import resource
 import subprocess
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,12 +18,16 @@ from pathlib import Path
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tflite_tac.graph import Model
+from tflite_tac.errors import ModelError
+from tflite_tac.graph import Model, Subgraph
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
 
 SOC, SOC_NUMBER, HEXAGON = "SM8750", "69", "79"
 """The Snapdragon 8 Elite of the Galaxy S25 Ultra."""
+
+CANNOT_RUN = "no app could run the compiled model"
+_EMPTY = Subgraph("", (), (), ())
 
 _COUNTS = re.compile(r"subgraph<(\d+)>, selected (\d+) ops, from a total of (\d+) ops. \D+(\d+)")
 _TRAFFIC = re.compile(r"(?:read|write)_total_bytes=(\d+)")
@@ -75,24 +80,45 @@ def simulated(work: Path, index: int, inputs: list[np.ndarray]) -> list[np.ndarr
 @lru_cache(maxsize=1)
 class _Compiled:
     def __init__(self, work: Path) -> None:
-        self.work, self.file = work, read_model((work / "compiled.tflite").read_bytes())
+        try:
+            self.work, self.file = work, read_model((work / "compiled.tflite").read_bytes())
+        except ModelError as error:
+            raise Fails(f"{CANNOT_RUN}: {error}") from None
 
     def run(self, index: int, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """One subgraph: its partitions in the simulator, and its other ops on the CPU."""
         subgraph = self.file.model.subgraphs[index]
-        values = dict(zip(subgraph.inputs, inputs, strict=True))
+        values, earlier = dict(zip(subgraph.inputs, inputs, strict=True)), []
         for op in subgraph.ops:
-            if op.called_subgraphs:
-                raise Fails(f"{op.type} can't be stepped through")
-            fed = [tensor for tensor in op.present_inputs if tensor in values]
             if op.custom_code == "DISPATCH_OP":
-                results = self._simulated(op, [values[tensor] for tensor in fed])
+                given = self._worked_out(op.present_inputs, earlier, values)
+                values |= zip(op.outputs, self._simulated(op, given), strict=True)
+            elif op.type == "IF":
+                is_true, *given = self._worked_out(op.present_inputs, earlier, values)
+                results = self.run(op.called_subgraphs[not is_true], given)
+                values |= zip(op.outputs, results, strict=True)
+            elif op.type == "WHILE":
+                state = self._worked_out(op.present_inputs, earlier, values)
+                while self.run(op.called_subgraphs[0], state)[0]:
+                    state = self.run(op.called_subgraphs[1], state)
+                values |= zip(op.outputs, state, strict=True)
             else:
-                ends = {"inputs": tuple(dict.fromkeys(fed)), "outputs": op.outputs}
-                alone = replace(subgraph, ops=(op,), unused_tensors=(), control_edges=None, **ends)
-                results = on_cpu(model_bytes(Model((alone,))), [values[t] for t in alone.inputs])
-            values |= zip(op.outputs, results, strict=True)
-        return [values.get(tensor, tensor.values()) for tensor in subgraph.outputs]
+                earlier.append(op)
+        return self._worked_out(subgraph.outputs, earlier, values)
+
+    def _worked_out(self, wanted, ops, values) -> list[np.ndarray]:
+        """The CPU's ops so far all run anew, so that they share their state."""
+        missing = tuple({t: None for t in wanted if t not in values and not t.is_constant})
+        if missing:
+            fed = tuple({t: None for op in ops for t in op.present_inputs if t in values})
+            graph = Subgraph("", fed, missing, tuple(ops))
+            model = self.file.model
+            called = model.reachable(index for op in ops for index in op.called_subgraphs)
+            callees = [each if at in called else _EMPTY for at, each in enumerate(model.subgraphs)]
+            data = model_bytes(Model((graph, *(callees[1:] if called else ()))))
+            found = on_cpu(data, [values[tensor] for tensor in fed])
+            values = values | dict(zip(missing, found, strict=True))
+        return [values[t] if t in values else t.values() for t in wanted]
 
     def _simulated(self, op, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """ONNX Runtime loads compiled code from a model that is one EPContext node."""
@@ -103,6 +129,13 @@ class _Compiled:
         described = json.loads((self.work / f"{name}.json").read_text())["graph"]["tensors"]
         in_order = sorted(described, key=lambda key: described[key]["id"])
         reads, writes = ([k for k in in_order if described[k]["type"] == end] for end in (0, 1))
+
+        if len(writes) != len(op.outputs):
+            raise Fails(f"{CANNOT_RUN}: a graph has an output that its op lacks")
+        if any(
+            v.size != math.prod(described[k]["dims"]) for k, v in zip(reads, inputs, strict=True)
+        ):
+            raise Fails(f"{CANNOT_RUN}: a graph was compiled for another shape")
 
         def declared(keys, tensors):
             types = (helper.np_dtype_to_tensor_dtype(np.dtype(t.dtype.lower())) for t in tensors)

@@ -12,6 +12,7 @@ from msgspec import msgpack
 from tests.hardware.litert.qualcomm import compiler
 from tflite_tac.emulation import reference
 from tflite_tac.graph import Model
+from tflite_tac.graph.facts import shielded_subgraphs
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.litert.cpu_kernels import CPU_KERNELS
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
@@ -46,7 +47,12 @@ def forecast(model):
     remarks = "; ".join([*(hazard.kind for hazard in hazards), *refusals])
     effects = {hazard.effect for hazard in hazards}
     compiles, wrong = LOAD_FAILURE not in effects, WRONG_OUTPUT in effects
-    return Outcome(found.cpu_ops, found.compiled_partitions, compiles, wrong, remarks)
+    # The plugin counts a call as one op, whatever it hides.
+    hidden = sum(len(model.subgraphs[index].ops) for index in shielded_subgraphs(model))
+    calls = sum(len(table.calls) for table in found.tables)
+    return Outcome(
+        found.cpu_ops - hidden + calls, found.compiled_partitions, compiles, wrong, remarks
+    )
 
 
 def observe(cases):
@@ -95,10 +101,9 @@ def compared(expected, observed):
     return "right, falsely reported" if expected.wrong else "right"
 
 
-def record(cases, outcomes):
+def record(observed):
     """The graphs are kept too, since any change to the generator would draw others."""
-    rows = [(c.name, model_bytes(c.model), o) for c, o in zip(cases, outcomes, strict=True)]
-    rows = [(name, data, replace(outcome, remarks="")) for name, data, outcome in rows]
+    rows = [(c.name, model_bytes(c.model), replace(found, remarks="")) for c, found in observed]
     RECORD.write_bytes(lzma.compress(msgpack.encode(rows)))
 
 
@@ -118,8 +123,12 @@ def is_valid(case):
         return False
 
 
+def on_cpu(model, inputs):
+    return compiler.isolated(compiler.on_cpu, model_bytes(reference(model)), inputs)
+
+
 def _on_cpu(case):
-    return compiler.isolated(compiler.on_cpu, model_bytes(reference(case.model)), _inputs(case))
+    return on_cpu(case.model, _inputs(case))
 
 
 def _inputs(case):
@@ -137,12 +146,12 @@ def _divided(cases, known, path):
 def _compiled(cases, known, path):
     if not any(each.partitions for each in known):
         return [replace(each, compiles=each.cpu_ops is not None) for each in known]
-    compiler.compile_into(path, path.parent, cpu_seconds=2 + len(cases) // 8)
+    compiler.compile_into(path, path.parent, cpu_seconds=4 + len(cases) // 2)
     return [
         replace(
-            each, compiles=True, **(_judged(path.parent, index, case) if each.partitions else {})
+            each, **{"compiles": True} | (_judged(path.parent, at, case) if each.partitions else {})
         )
-        for index, (case, each) in enumerate(zip(cases, known, strict=True))
+        for at, (case, each) in enumerate(zip(cases, known, strict=True))
     ]
 
 
@@ -152,8 +161,9 @@ def _judged(work, index, case):
         expected = _on_cpu(case)
         found = compiler.isolated(compiler.simulated, work, index, _inputs(case))
     except compiler.Fails as failure:
-        return {"remarks": str(failure)}
-    steps = sum(any(tensor.is_quantized for tensor in op.tensors) for op in subgraph.ops)
+        return {"remarks": str(failure), "compiles": compiler.CANNOT_RUN not in str(failure)}
+    ops = (op for each in case.model.subgraphs for op in each.ops)
+    steps = sum(any(tensor.is_quantized for tensor in op.tensors) for op in ops)
     errors = [*map(partial(_error, steps), found, expected, subgraph.outputs)]
     return {"wrong": not all(e <= 1 for e in errors), "remarks": f"{np.max(errors):.3g} tolerances"}
 
@@ -167,7 +177,7 @@ def _error(quantized_ops, found, expected, tensor):
     if tensor.is_quantized:
         tolerance = quantized_ops * (2 if tensor.dtype != "INT16" else 64)
     elif "FLOAT" in tensor.dtype:
-        tolerance = np.abs(expected[defined]).max(initial=1.0) * (0.02 + 0.04 * quantized_ops)
+        tolerance = np.abs(expected[defined]).max(initial=0.05) * (0.02 + 0.04 * quantized_ops)
     else:
         tolerance = 0.5
     return np.abs(found - expected)[defined].max(initial=0.0) / tolerance

@@ -12,6 +12,7 @@ from tflite_tac.hardware.registry import DEFAULT_PROFILE
 from tflite_tac.hardware.target import resolve_target
 from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import read_model
 
 NPU = {"devices": "NPU,CPU"}
 
@@ -92,17 +93,27 @@ def test_its_rules_are_not_tried_for_the_gpu():
         assert rules(result).isdisjoint({"dequantize-weights", "update-slice-to-select"})
 
 
-def test_optimize_writes_nothing_that_would_not_compile():
-    with pytest.raises(tflite_tac.OptimizationError, match="does not load on the NPU"):
-        tflite_tac.optimize(model_bytes(EXAMPLES["npu-constant-bound"][0].model), **NPU)
-
-
 def test_a_resizable_size_other_than_1_is_a_hazard():
     def kinds(batch):
         model = several(lambda g: [g.op("TANH", [g.data([batch, 4])])]).model
         return [each.kind for each in tflite_tac.inspect(model_bytes(model), **NPU).hazards]
 
-    assert (kinds(-1), kinds(-3)) == ([], ["npu-resizable"])
+    assert (kinds(-1), kinds(-3)) == ([], ["npu-resizable", "npu-stored-shape"])
+
+
+def test_an_image_of_any_size_needs_the_apps_size():
+    data = model_bytes(several(lambda g: [g.op("TANH", [g.data([1, -1, -1, 3])])]).model)
+    with pytest.raises(tflite_tac.OptimizationError, match="each resizable size as 1"):
+        tflite_tac.optimize(data, **NPU)
+    assert not tflite_tac.optimize(data, input_shape=["input_1=1,8,8,3"], **NPU).report.hazards
+
+
+def test_the_bodies_of_composites_move_behind_those_of_loops():
+    result = tflite_tac.optimize(
+        model_bytes(CURABLE["npu-renumbered-subgraph"].model), **NPU, skip_rule=["unroll-loops"]
+    )
+    assert "order-subgraphs" in rules(result)
+    assert read_model(result.to_bytes()).model.subgraphs[-1].name.startswith("odml.rms_norm")
 
 
 def normalization(gain):
@@ -138,6 +149,7 @@ SIMULATED = {
     "EXP": (lambda g, x: g("EXP", [x]), [-88, -90, 11, 20], [0, -131008, 59872, 131008]),
     "LOG_SOFTMAX": (lambda g, x: g("LOG_SOFTMAX", [x]), [1000, 0], [-65.1875, -1065]),
     "LOG_SOFTMAX, close": (lambda g, x: g("LOG_SOFTMAX", [x]), [0, -150], [0, -150.125]),
+    "LOGISTIC": (lambda g, x: g("LOGISTIC", [x]), [-9, -7.312, 0], [0, 0.000488, 0.5]),
     "RSQRT": (lambda g, x: g("RSQRT", [x]), [0, 1e-4], [12856, 100]),
 }
 

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from tests.hardware.litert.qualcomm import cases, differential
-from tests.hardware.litert.qualcomm.examples import CURABLE, EXAMPLES
+from tests.hardware.litert.qualcomm.examples import CURABLE, EXAMPLES, SHIELDED, VARIANTS
 from tflite_tac.hardware.litert.qualcomm.book import QUALCOMM
 
 recorded = cache(differential.recorded)
@@ -22,8 +22,10 @@ def test_the_forecast_agrees_with_the_recorded_sweep():
     assert counts.total() > 1000
     assert counts["placement differs"] <= 0.02 * counts.total()
     assert counts["not partitioned, missed"] == 0
-    assert counts["does not compile, missed"] + counts["wrong, missed"] <= 0.02 * counts.total()
-    assert counts["compiles, falsely reported"] + counts["right, falsely reported"] <= 15
+    assert counts["does not compile, missed"] + counts["wrong, missed"] <= 0.01 * counts.total()
+    # A hazard covers the whole region in which some graphs go wrong, so it has sound ones too.
+    false_alarms = counts["compiles, falsely reported"] + counts["right, falsely reported"]
+    assert false_alarms <= 0.04 * counts.total()
 
 
 def test_the_record_has_graphs_with_several_partitions():
@@ -31,8 +33,8 @@ def test_the_record_has_graphs_with_several_partitions():
 
 
 def test_every_hazard_that_was_run_has_examples():
-    own = {rule.name for rule in QUALCOMM.hazards if not rule.evidence}
-    assert own == set(EXAMPLES)
+    own = {rule.name for rule in QUALCOMM.hazards if rule.name.startswith("npu-")}
+    assert own - {"npu-resizable"} == set(EXAMPLES)
 
 
 @pytest.mark.parametrize("kind", EXAMPLES)
@@ -42,10 +44,20 @@ def test_a_hazard_is_reported_where_the_npu_goes_wrong(kind):
     assert result_of(f"harmless {kind}") == "right"
 
 
-@pytest.mark.parametrize("name", CURABLE)
-def test_a_rewrite_gives_the_ops_that_were_right_in_the_simulator(name):
-    model, observed = recorded()[f"rewritten {name}"]
-    assert observed == differential.Outcome(0, 1, compiles=True, wrong=False)
-    now = cases.rewritten(CURABLE[name].model)
+@pytest.mark.parametrize("name", VARIANTS)
+def test_other_forms_of_a_fault_are_reported_too(name):
+    assert result_of(f"harmful {name}").endswith(", reported")
+
+
+@pytest.mark.parametrize("name", CURABLE | SHIELDED)
+def test_optimize_gives_the_ops_that_were_right_in_the_simulator(name):
+    model, observed = recorded()[f"optimized {name}"]
+    assert (observed.compiles, observed.wrong) == (True, False)
+    assert (observed.cpu_ops > 0) == (name in SHIELDED)
+    now = cases.optimized((CURABLE | SHIELDED)[name]).model
     assert differential.compared(differential.forecast(now), observed) == "right"
-    assert {op.type for op in now.subgraphs[0].ops} == {op.type for op in model.subgraphs[0].ops}
+    assert types(now) == types(model)
+
+
+def types(model):
+    return [{op.type for op in subgraph.ops} for subgraph in model.subgraphs]

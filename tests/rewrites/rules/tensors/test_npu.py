@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from tests.graphs.generator import spanning
-from tests.rewrites.cases import IMAGE, MATRIX, declines, declines_ops, fires
+from tests.hardware.litert.qualcomm.examples import in_blocks
+from tests.rewrites.cases import BATCH, MATRIX, RESIZABLE, declines, declines_ops, fires
 
 
 def layer(g, weights):
@@ -55,25 +56,40 @@ def test_a_power_of_a_large_negative_number(g):
     return g.op("EXP", [g.fed([1, 0, -20, -90, -1e9], "FLOAT32")])
 
 
-@fires("sort-axes", gpu=False)
+@fires("plain-axes", gpu=False)
 def test_axes_in_descending_order(g):
     return g.op("SUM", [g.data([2, 4, 3]), g.ints([g.pick(2, -1), 0])], [4])
 
 
-@fires("pool-to-depthwise", gpu=False)
-def test_a_padded_average(g):
-    height, width, stride = g.size(), g.size(), g.pick(1, 2)
-    window = {"filter_height": g.pick(2, 3), "filter_width": g.pick(2, 5)}
-    options = {"stride_h": stride, "stride_w": 1, "fused_activation_function": g.pick(0, 1)}
-    shape = [1, -(-height // stride), width, 3]
-    return g.op("AVERAGE_POOL_2D", [g.data([1, height, width, 3])], shape, **window, **options)
+@fires("plain-axes", gpu=False)
+def test_an_axis_of_size_1(g):
+    source, keeps = g.data([1, 4, 3], g.pick("FLOAT32", "INT16")), g.chance(0.5)
+    shape = [1, 4, 1] if keeps else [4]
+    return g.op(g.pick("SUM", "MEAN"), [source, g.ints([0, 2])], shape, keep_dims=keeps)
 
 
-@fires("pad-input-channels", gpu=False)
-def test_a_large_window_on_few_channels(g):
-    channels = g.number(1, 4)
-    inputs = [g.data([1, 12, 6, channels]), g.filter([2, 10, 3, channels]), g.weights([2])]
-    return g.op("CONV_2D", inputs, [1, 6, 3, 2], stride_h=2, stride_w=2)
+@fires("cast-through-int32", gpu=False, tolerance=0)
+def test_pixels_that_become_floats(g):
+    return g.op("CAST", [g.data([2, 8], "plain UINT8")], dtype="FLOAT32")
+
+
+@fires("bounds-for-masks", gpu=False, tolerance=0)
+def test_a_slice_with_masks(g):
+    step, shrinks = g.pick(1, 2), g.chance(0.5)
+    bounds = map(g.ints, ([0, -4, 0], [1, 0, 0], [1, step, 1]))
+    masks = {"begin_mask": 4, "end_mask": 6, "shrink_axis_mask": int(shrinks)}
+    shape = [2, 4 // step, 3][1:] if shrinks else [1, 4 // step, 3]
+    return g.op("STRIDED_SLICE", [g.data([2, 5, 3], "INT8"), *bounds], shape, **masks)
+
+
+@fires("copy-input", gpu=False, tolerance=0)
+def test_a_reshape_of_a_copy(g):
+    return g.reshape(g.data([1, 2, 3, 2, 4], g.pick("FLOAT32", "INT8", "INT16")), [12, 4])
+
+
+@fires("dequantize-weights", gpu=False, tolerance=0.03)
+def test_weights_in_blocks(g):
+    return in_blocks(g)
 
 
 @fires("one-sided-clamp", gpu=False, tolerance=0)
@@ -92,10 +108,9 @@ def test_a_clamp_that_rescales_with_one_bound_out_of_range(g):
     return g.op(clamp, [source], like=g.typed([256], "INT8", *span))
 
 
-@declines("pad-input-channels", "channels enough")
-def test_eight_channels_need_no_padding(g):
-    inputs = [g.data([1, 4, 4, 8]), g.filter([2, 1, 1, 8]), g.weights([2])]
-    return g.op("CONV_2D", inputs, [1, 4, 4, 2], stride_h=1, stride_w=1)
+@declines("copy-input", "a constant")
+def test_a_constant_needs_no_copy(g):
+    return g.op("ADD", [g.data([8]), g.reshape(g.weights([2, 4]), [8])])
 
 
 @declines("scale-after-dequantize", "no dense constant")
@@ -114,7 +129,15 @@ test_declines = declines_ops(
     ),
     ("cast-to-not-equal", "to BOOL", "CAST", [("INT32", 2)], (2,), {}),
     ("clamp-exponent", "not FLOAT32", "EXP", [("INT8", 2)], (2,), {}),
-    ("pool-to-depthwise", "not FLOAT32", "AVERAGE_POOL_2D", [("INT8", *IMAGE)], IMAGE, {}),
+    ("cast-through-int32", "does not cast UINT8", "CAST", [("INT32", 2)], (2,), {}),
+    (
+        "bounds-for-masks",
+        RESIZABLE,
+        "STRIDED_SLICE",
+        [BATCH, [0, 1], [0, 2], [1, 1]],
+        (-1, 1),
+        {"end_mask": 1},
+    ),
     ("one-sided-clamp", "no 8-bit clamp", "RELU6", [MATRIX], MATRIX, {}),
-    ("sort-axes", "in order already", "SUM", [MATRIX, [0, 1]], (), {}),
+    ("plain-axes", "plain already", "SUM", [MATRIX, [0, 1]], (), {}),
 )

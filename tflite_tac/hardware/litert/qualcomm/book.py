@@ -11,7 +11,7 @@ from typing import Any, Self
 from tflite_tac.graph import Model, Op, Subgraph
 from tflite_tac.hardware.device import FLOAT16, QUALCOMM_NPU, GraphHazard, Verdict
 from tflite_tac.hardware.float16 import book as float16
-from tflite_tac.hardware.litert.qualcomm import hazards, requirements
+from tflite_tac.hardware.litert.qualcomm import graphs, hazards, requirements, windows
 from tflite_tac.hardware.litert.qualcomm.kernels import KERNELS, MAX_RANK
 from tflite_tac.hardware.rulebook import RuleBook, Rules
 
@@ -56,4 +56,4 @@ QUALCOMM = _Book(
     max_rank=MAX_RANK,
     runs_composites=True,
     inlines_composites=True,
-).extended(requirements.rules, hazards.rules, _float16_rules())
+).extended(requirements.rules, graphs.rules, hazards.rules, windows.rules, _float16_rules())

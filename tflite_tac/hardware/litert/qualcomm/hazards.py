@@ -1,19 +1,17 @@
 """What the compiler accepts op by op, and then fails to compile or computes wrongly."""
 
-from collections.abc import Iterator
+import math
 
 import numpy as np
 
-from tflite_tac.analysis.dims import dims
 from tflite_tac.analysis.patterns import floats_of, made_by
-from tflite_tac.graph import Activation, Op, Padding, Tensor
+from tflite_tac.graph import Activation, Op
 from tflite_tac.graph.op import CLAMPS
 from tflite_tac.graph.ops import SELECTS, group
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
-from tflite_tac.hardware.litert.common.loading import prepared
 from tflite_tac.hardware.litert.qualcomm.kernels import FLOATS, MAX_RANK
-from tflite_tac.hardware.node import DelegatedGraph, Node
-from tflite_tac.hardware.rulebook import EVERY_OP, SUBGRAPH, Found, Rules
+from tflite_tac.hardware.node import Node
+from tflite_tac.hardware.rulebook import Rules
 
 rules = Rules()
 
@@ -22,68 +20,23 @@ LAST_EXPONENT = 88.0
 WIDEST_GAP = 200.0
 """A score that lies further below its row's peak can spoil the whole row of a LOG_SOFTMAX."""
 
-_KNOWN_TYPES = group(
-    "BOOL INT2 INT4 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT32 FLOAT64"
-)
 # The range of a whole type tells nothing of the values.
 _LOWEST_KNOWN = -(2**31)
 _EIGHT_BITS = ("INT8", "UINT8")
 _HARMLESS_STEPS = 2
+_TILE = 32
 
+_LOGICAL = group("REDUCE_ALL REDUCE_ANY")
+_NEVER_RANK_5 = group(_LOGICAL, "FLOOR_MOD")
+_TYPES_BELOW_RANK_5 = ("BOOL", "FLOAT32"), ("UINT8", "FLOAT32"), ("INT16", "INT16")
+
+MISREAD_AXES = group(_LOGICAL, "SUM MEAN")
 ABSORB_CLAMPS = group("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED ADD SUB MUL")
 TWO_SIDED = {
     "RELU6": CLAMPS[Activation.RELU6],
     "RELU_N1_TO_1": CLAMPS[Activation.RELU_N1_TO_1],
     "RELU_0_TO_1": (0, 1),
 }
-
-
-@rules.hazard(
-    EVERY_OP,
-    "npu-unknown-tensor",
-    LOAD_FAILURE,
-    "split the model, and compile only its other pieces for the NPU",
-    scope=SUBGRAPH,
-)
-def unknown_tensors(graph: DelegatedGraph) -> Iterator[Found]:
-    """Some op, even a refused one, has a variable, a string, a complex number, a resource or
-    weights that are quantized in blocks."""
-    ops = graph.subgraph.ops
-    causes = {at: why for at, op in enumerate(ops) for t in op.tensors if (why := _unknown(t))}
-    if causes:
-        first = min(causes)
-        message = f"the plugin gives up on the whole model, since {ops[first].label} has "
-        yield Found(message + causes[first], causes, range(len(ops)))
-
-
-def _unknown(tensor: Tensor) -> str | None:
-    if tensor.is_variable:
-        return "a variable tensor"
-    if tensor.quantization and tensor.quantization.details:
-        return "weights that are quantized in blocks"
-    return None if tensor.dtype in _KNOWN_TYPES else f"a {tensor.dtype} tensor"
-
-
-@rules.hazard(
-    EVERY_OP,
-    "npu-constant-partition",
-    LOAD_FAILURE,
-    "fold these ops into a constant",
-    scope=SUBGRAPH,
-)
-def constant_partitions(graph: DelegatedGraph) -> Iterator[Found]:
-    """A partition reads nothing but constants, as when a refused op has float16 weights."""
-    ops, producers = graph.subgraph.ops, graph.subgraph.producers
-    for first in () if graph.is_one_kernel else sorted(graph.taken):
-        if first - 1 not in graph.taken:
-            end = first
-            while end in graph.taken and all(
-                t.is_constant or producers.get(t, -1) >= first for t in ops[end].present_inputs
-            ):
-                end += 1
-            if end not in graph.taken:
-                run = range(first, end)
-                yield Found("a partition with no input does not compile", run, run)
 
 
 @rules.hazard("DEQUANTIZE", "npu-channel-scales", LOAD_FAILURE, "apply the scales by a MUL")
@@ -102,28 +55,6 @@ def update_slice(node: Node) -> str | None:
     return f"the plugin writes one step of axis 1, not {list(part)} into {list(whole)}"
 
 
-@rules.hazard(
-    EVERY_OP,
-    "npu-resizable",
-    WRONG_OUTPUT,
-    "fix the sizes with --input-shape",
-    scope=SUBGRAPH,
-    evidence="read in the plugin's source, not run",
-)
-def resizable_sizes(graph: DelegatedGraph) -> Iterator[Found]:
-    """A size is marked as resizable and is not 1, or depends on the data."""
-    subgraph = graph.subgraph
-    follows_data = bool(prepared(subgraph).causes)
-    wrong = [
-        at
-        for at in graph.taken
-        for tensor in subgraph.ops[at].tensors
-        if tensor.is_resizable and (min(dims(tensor)) < -1 or follows_data)
-    ]
-    if wrong:
-        yield Found("the plugin compiles each resizable size as 1", {*wrong}, wrong)
-
-
 @rules.hazard("EXP", "npu-exp-range", WRONG_OUTPUT, "take the MAXIMUM with -88 first")
 def exp_range(node: Node) -> str | None:
     """The input is a distance below a peak, as in a softmax that is written out, and may be below
@@ -136,10 +67,13 @@ def exp_range(node: Node) -> str | None:
     return None
 
 
-@rules.hazard("LOG_SOFTMAX", "npu-log-softmax-mask", WRONG_OUTPUT, "write it out, with EXP and LOG")
-def log_softmax_mask(node: Node) -> str | None:
-    """Its float input is masked with a constant beyond 200."""
+@rules.hazard("LOG_SOFTMAX", "npu-log-softmax", WRONG_OUTPUT, "write it out, with EXP and LOG")
+def log_softmax(node: Node) -> str | None:
+    """Its float input is masked with a constant beyond 200, or its rows are one longer than a
+    multiple of 64."""
     source, producer = node["input"], node.look_around().producer
+    if source.dtype in FLOATS and (length := max(source.shape[-1:], default=1)) % 64 == 1:
+        return f"it is wrong for rows of {length}"
     masking = made_by(producer, source, group(SELECTS, "ADD SUB"))
     if not masking or source.dtype not in FLOATS:
         return None
@@ -149,26 +83,6 @@ def log_softmax_mask(node: Node) -> str | None:
     constants = (floats_of(producer, t) for t in parts if t.dtype in FLOATS)
     is_masked = any(each is not None and (np.abs(each) > WIDEST_GAP).any() for each in constants)
     return "a score far below the others spoils its whole row" if is_masked else None
-
-
-@rules.hazard("CAST", "npu-cast-to-bool", WRONG_OUTPUT, "use NOT_EQUAL with 0")
-def cast_to_bool(node: Node) -> str | None:
-    """It makes a BOOL of a computed float, or of an integer that is known to go below 0. A mask of
-    zeros and ones is safe."""
-    source = node["input"]
-    if node.output.dtype != "BOOL" or source.dtype == "BOOL":
-        return None
-    is_computed = source.dtype in FLOATS and node.look_around().producer(source)
-    if is_computed or _LOWEST_KNOWN < node.range_of(source).low < 0:
-        return "it gives false for every value below 1"
-    return None
-
-
-@rules.hazard("CAST", "npu-cast-rank-5", LOAD_FAILURE, "do it at rank 4")
-def cast_rank_5(node: Node) -> str | None:
-    """It makes a float of a BOOL at rank 5."""
-    fails = node["input"].dtype == "BOOL" and node.output.dtype in FLOATS
-    return "it does not compile at rank 5" if fails and node.output.rank == MAX_RANK else None
 
 
 @rules.hazard("BROADCAST_TO", "npu-broadcast-rank-5", WRONG_OUTPUT, "use TILE")
@@ -185,60 +99,168 @@ def cumsum_options(node: Node) -> str | None:
     return f"it does not compile with {names[0]}" if names else None
 
 
-@rules.hazard("SUM", "npu-axes-order", WRONG_OUTPUT, "list the axes in ascending order")
-def axes_order(node: Node) -> str | None:
-    """It drops its axes, and does not list them in ascending order."""
-    axes = [axis % max(node["input"].rank, 1) for axis in node["axes"].ints() or ()]
-    is_wrong = axes != sorted(axes) and not node.options.get("keep_dims")
-    return f"it misreads the axes {axes}" if is_wrong else None
+@rules.hazard("CAST", "npu-cast-to-bool", WRONG_OUTPUT, "use NOT_EQUAL with 0")
+def cast_to_bool(node: Node) -> str | None:
+    """It makes a BOOL of a float, or of an integer that is known to go below 0. An integer mask of
+    zeros and ones is safe."""
+    source = node["input"]
+    if node.output.dtype != "BOOL" or source.dtype == "BOOL":
+        return None
+    if source.dtype in FLOATS or _LOWEST_KNOWN < node.range_of(source).low < 0:
+        return "it gives false for every value below 1"
+    return None
 
 
-@rules.hazard("GATHER_ND", "npu-gather-one-row", WRONG_OUTPUT, "use GATHER")
-def gather_one_row(node: Node) -> str | None:
-    """It takes the only row of its table several times."""
-    table, indices = node["input"], node["indices"]
-    is_wrong = table.shape[:1] == indices.shape[-1:] == (1,) and indices.elements > 1
-    return "it repeats a table's only row wrongly" if is_wrong and table.rank > 1 else None
+@rules.hazard("CAST", "npu-cast-bytes", WRONG_OUTPUT, "cast to INT32 first")
+def cast_bytes(node: Node) -> str | None:
+    """It makes FLOAT32 of UINT8 values that have no scale, as of an image's pixels."""
+    source = node["input"]
+    is_wrong = (source.dtype, node.output.dtype) == ("UINT8", "FLOAT32") and not source.is_quantized
+    return "it gives 1 for every value but 0" if is_wrong else None
+
+
+@rules.hazard(
+    group(_NEVER_RANK_5, "CAST PAD MIRROR_PAD"), "npu-rank-5", LOAD_FAILURE, "do it at rank 4"
+)
+def rank_5(node: Node) -> str | None:
+    """At rank 5, it reduces BOOL values, takes a remainder, pads INT16, casts INT64, or makes
+    FLOAT32 of a BOOL or a UINT8."""
+    if all(tensor.rank < MAX_RANK for tensor in node.present_inputs):
+        return None
+    types = node.present_inputs[0].dtype, node.output.dtype
+    fails = node.key in _NEVER_RANK_5 or "INT64" in types or types in _TYPES_BELOW_RANK_5
+    return "it does not compile at rank 5" if fails else None
+
+
+@rules.hazard(
+    MISREAD_AXES, "npu-reduced-axes", WRONG_OUTPUT, "list only the longer axes, in ascending order"
+)
+def reduced_axes(node: Node) -> str | None:
+    """A SUM drops its axes, and does not list them in ascending order. Or an axis has size 1, and
+    the data is BOOL, or is INT16 with further axes, as in every LayerNorm from PyTorch."""
+    shape = node["input"].shape
+    axes = [axis % len(shape) for axis in node["axes"].ints() or () if shape]
+    is_unsorted = node.key == "SUM" and axes != sorted(axes) and not node.options.get("keep_dims")
+    is_touchy = node.key in _LOGICAL or (node.output.dtype == "INT16" and len(axes) > 1)
+    is_idle = is_touchy and any(shape[axis] == 1 for axis in axes)
+    return f"it misreads the axes {axes}" if is_unsorted or is_idle else None
+
+
+@rules.hazard("GATHER_ND", "npu-gather-rows", WRONG_OUTPUT, "use GATHER")
+def gather_rows(node: Node) -> str | None:
+    """It takes several parts of a table of rank 3 or more, or repeats a table's only row."""
+    table, (*listed, depth) = node["input"], node["indices"].shape or (1,)
+    is_odd = table.rank > max(depth, 2) or table.shape[:depth] == (1,)
+    return "it may take the wrong rows" if is_odd and math.prod(listed) > 1 else None
+
+
+@rules.hazard("MUL", "npu-shift-and-scale", WRONG_OUTPUT, "put another op between the two")
+def shift_and_scale(node: Node) -> str | None:
+    """It multiplies fewer than 32 float channels by one number, straight after an ADD of several,
+    as when an image is normalized."""
+    factors = [tensor for tensor in node.present_inputs if tensor.is_constant]
+    is_narrow = node.output.dtype in FLOATS and max(node.output.shape[-1:], default=0) < _TILE
+    if not is_narrow or [tensor.elements for tensor in factors] != [1]:
+        return None
+    producer = node.look_around().producer
+    shift = made_by(producer, node.runtime_inputs[0], ("ADD",))
+    terms = (floats_of(producer, t) for t in shift.present_inputs) if shift else ()
+    if shift and not shift.activation and any(t is not None and t.size > 1 for t in terms):
+        return "the compiler merges the two, and adds the first number to every channel"
+    return None
+
+
+@rules.hazard("BATCH_MATMUL", "npu-both-transposed", WRONG_OUTPUT, "use TRANSPOSE")
+def both_transposed(node: Node) -> str | None:
+    """It transposes both of its operands."""
+    is_wrong = node.options.get("adj_x") and node.options.get("adj_y")
+    return "it may go wrong with adj_x and adj_y" if is_wrong else None
 
 
 @rules.hazard("SCATTER_ND", "npu-scatter-zero", WRONG_OUTPUT, "use PAD or GATHER")
 def scatter_zero(node: Node) -> str | None:
-    """Its data is UINT8 with a zero point."""
-    data = node["input"]
-    is_wrong = data.dtype == "UINT8" and data.quantization and any(data.quantization.zero_point)
+    """Its data has a zero point."""
+    found = node["input"].quantization
+    is_wrong = found and any(found.zero_point)
     return "it fills the gaps with 0 in place of the zero point" if is_wrong else None
 
 
-@rules.hazard("AVERAGE_POOL_2D", "npu-small-pool", WRONG_OUTPUT, "use DEPTHWISE_CONV_2D")
-def small_pool(node: Node) -> str | None:
-    """It is float with SAME padding, and has a 2x2 window that moves by 1, or a larger window on
-    a map of at most 2x2."""
-    names = "filter_height", "filter_width", "stride_h", "stride_w"
-    sizes = [node.options.get(name, 1) for name in names]
-    is_padded = node.output.dtype in FLOATS and node.options.get("padding") == Padding.SAME
-    is_tiny = max(node["input"].shape[1:3], default=0) <= 2 < min(sizes[:2])
-    return (
-        "it averages the edge wrongly" if is_padded and (is_tiny or sizes == [2, 2, 1, 1]) else None
+@rules.hazard("POW", "npu-power-of-zero", WRONG_OUTPUT, "use MUL or SQRT")
+def power_of_zero(node: Node) -> str | None:
+    """Its exponent is a constant that is even or 0.5, and its float base may be 0 or less."""
+    base, exponent = node["left"], node["right"]
+    values = node.weights(exponent) if exponent.is_constant and base.dtype in FLOATS else None
+    is_odd = values is None or not ((values % 2 == 0) | (values == 0.5)).any()
+    return None if is_odd or node.range_of(base).low > 0 else "it gives garbage for a negative zero"
+
+
+@rules.hazard("RESHAPE", "npu-reshaped-rows", WRONG_OUTPUT, "copy the result first")
+def reshaped_rows(node: Node) -> str | None:
+    """It splits the rows of a quantized FULLY_CONNECTED that has a scale for each channel and no
+    activation, as when tokens go back to a map."""
+    producer, source, shape = node.look_around().producer, node["input"], node.output.shape
+    while (before := made_by(producer, source, ("RESHAPE",))) and before.has_operands:
+        source = before.present_inputs[0]
+    layer = made_by(producer, source, ("FULLY_CONNECTED",)) if source.is_quantized else None
+    scales = (weights := layer and layer.operand("weights")) and weights.quantization
+    if not (layer and scales and scales.per_channel) or layer.activation:
+        return None
+    splits = shape[-1:] == source.shape[-1:] and math.prod(shape[:-2]) > 1
+    is_flat = math.prod(source.shape[:-2]) == 1
+    return "the compiler misplaces the layer's scales" if splits and is_flat else None
+
+
+@rules.hazard("STRIDED_SLICE", "npu-masked-slice", LOAD_FAILURE, "use SLICE")
+def masked_slice(node: Node) -> str | None:
+    """It has masks, and cuts quantized values that have just been joined or split, as a streaming
+    model does with its state."""
+    has_masks = node.options.get("begin_mask") or node.options.get("end_mask")
+    if not has_masks or not node.output.is_quantized:
+        return None
+    joined = made_by(
+        node.look_around().producer, node["input"], ("CONCATENATION", "SPLIT", "SPLIT_V")
     )
+    return "it may not compile behind such an op" if joined else None
 
 
-@rules.hazard("CONV_2D", "npu-large-window", WRONG_OUTPUT, "pad the input to 8 channels")
-def large_window(node: Node) -> str | None:
-    """It is float, with a stride of 2, at most 4 input channels, and a window longer than 8."""
-    strides = node.options.get("stride_h"), node.options.get("stride_w")
-    is_narrow = node.output.dtype in FLOATS and max(node["input"].shape[3:], default=0) <= 4
-    is_wrong = is_narrow and strides == (2, 2) and max(node["weights"].shape[1:3], default=0) > 8
-    return "it is wrong with so large a window on so few channels" if is_wrong else None
+@rules.hazard("FULLY_CONNECTED", "npu-single-product", LOAD_FAILURE, "use MUL and ADD")
+def single_product(node: Node) -> str | None:
+    """Its input is a single quantized value, and its weights have a scale for each row."""
+    scales = node["weights"].quantization
+    hangs = node["input"].elements == 1 and scales and scales.per_channel
+    return "the compiler never finishes" if hangs else None
 
 
-@rules.hazard("DEPTHWISE_CONV_2D", "npu-narrow-depthwise", WRONG_OUTPUT, "use CONV_2D")
-def narrow_depthwise(node: Node) -> str | None:
-    """It has 8 bits, 2 to 4 channels, a window of 1x1 or 2x2, and a stride of 2."""
-    source, window = node["input"], node["weights"].shape[1:3]
-    is_narrow = source.dtype in _EIGHT_BITS and 2 <= node.output.shape[-1] <= 4
-    strides = node.options.get("stride_h"), node.options.get("stride_w")
-    is_wrong = is_narrow and window in ((1, 1), (2, 2)) and strides == (2, 2)
-    return "it is wrong with so few channels" if is_wrong else None
+@rules.hazard("PRELU", "npu-int16-slopes", WRONG_OUTPUT, "quantize to INT8")
+def int16_slopes(node: Node) -> str | None:
+    """Its data is INT16."""
+    return "it is wrong in INT16, or does not compile" if node.output.dtype == "INT16" else None
+
+
+@rules.hazard(
+    group(SELECTS, "BATCH_MATMUL DYNAMIC_UPDATE_SLICE"),
+    "npu-int16",
+    LOAD_FAILURE,
+    "quantize to INT8",
+)
+def int16(node: Node) -> str | None:
+    """Its data is INT16. A select is safe unless it broadcasts its values, and a BATCH_MATMUL
+    unless it multiplies batches of the model's own inputs."""
+    shape, (*_, first, second) = node.output.shape, node.present_inputs
+    if node.output.dtype != "INT16" or (
+        node.key in SELECTS and first.shape == second.shape == shape
+    ):
+        return None
+    is_fed = math.prod(shape[:-2]) > 1 and {first, second} <= {*node.look_around().inputs}
+    return "it does not compile for INT16" if is_fed or node.key != "BATCH_MATMUL" else None
+
+
+@rules.hazard(SELECTS, "npu-broadcast-select", LOAD_FAILURE, "broadcast the values first")
+def broadcast_select(node: Node) -> str | None:
+    """It broadcasts INT8 values, other than a single one."""
+    is_broadcast = any(1 < t.elements < node.output.elements for t in node.present_inputs[1:])
+    fails = is_broadcast and node.output.dtype == "INT8"
+    return "it does not compile if it broadcasts INT8 values" if fails else None
 
 
 def lone_bound(op: Op) -> tuple[str, int] | None:
@@ -276,14 +298,8 @@ def lost_clamp(node: Node) -> str | None:
 
 @rules.hazard("MAXIMUM MINIMUM", "npu-constant-bound", LOAD_FAILURE, "compute it in float")
 def constant_bound(node: Node) -> str | None:
-    """It has 8 bits, and a constant of the output's shape."""
-    shape, operands = node.output.shape, node.present_inputs
-    is_whole = any(each.is_constant and each.shape == shape for each in operands)
-    fails = is_whole and node.output.dtype in _EIGHT_BITS and node.output.elements > 1
+    """It has 8 bits and a constant, and neither operand is broadcast."""
+    count, operands = node.output.elements, node.present_inputs
+    is_whole = all(t.elements == count for t in operands) and any(t.is_constant for t in operands)
+    fails = is_whole and node.output.dtype in _EIGHT_BITS and count > 1
     return "it does not compile with such a constant" if fails else None
-
-
-@rules.hazard("DYNAMIC_UPDATE_SLICE", "npu-update-int16", LOAD_FAILURE, "quantize to INT8")
-def update_int16(node: Node) -> str | None:
-    """Its data is INT16."""
-    return "it does not compile for INT16" if node.output.dtype == "INT16" else None

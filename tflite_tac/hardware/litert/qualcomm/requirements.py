@@ -57,7 +57,6 @@ for _ops, _names in (
     ("TILE", "multiples"),
     (group(PADS, "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND"), "paddings"),
     ("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", "block_shape"),
-    ("PADV2", "value"),
     (group(REDUCTIONS - {"REDUCE_ALL", "REDUCE_ANY"}, "REVERSE_V2"), "axes"),
     ("ARG_MAX ARG_MIN CUMSUM SPLIT SPLIT_V", "axis"),
     ("SPLIT_V", "sizes"),
@@ -100,6 +99,19 @@ def weights_like_data(node: Node) -> str | None:
     return None
 
 
+@rules.requires("PADV2")
+def stored_value(node: Node) -> str | None:
+    """`value` is a constant, with no DEQUANTIZE before it."""
+    value = node.op.operand("value")
+    return "its value is not a constant" if value and not value.is_constant else None
+
+
+@rules.requires("FULLY_CONNECTED")
+def narrow_weights(node: Node) -> str | None:
+    """The weights are not INT16."""
+    return "its weights are INT16" if node["weights"].dtype == "INT16" else None
+
+
 @rules.requires(EVERY_OP)
 def fused_clamp(node: Node) -> str | None:
     """A fused activation is one that takes the output's type as an op of its own."""
@@ -134,6 +146,8 @@ def known_cast(node: Node) -> Refusal | None:
     """The two types are a pair that it converts. INT64 goes only to and from 32-bit integers."""
     source, output = node["input"], node.output
     lacks_scale = output.dtype == "INT8" and not output.is_quantized
+    if source.dtype == "INT16" and source.is_quantized:
+        return Refusal("it does not cast quantized INT16")
     if output.dtype in CASTS.get(source.dtype, (output.dtype,)) and not lacks_scale:
         return None
     return Refusal(f"it does not cast {source.dtype} to {output.dtype}")
@@ -210,9 +224,10 @@ def keeps_an_axis(node: Node) -> str | None:
 
 @rules.requires(EVERY_OP)
 def fits_at_size_1(node: Node) -> str | None:
-    """Its shapes fit each other with every resizable size set to 1, as the plugin sets them."""
+    """Its shapes fit each other with every resizable size set to 1 and an unknown shape taken for
+    a scalar, as the plugin has them."""
     op = node.op
-    if not any(tensor.is_resizable for tensor in op.tensors):
+    if not any(map(is_open, op.tensors)):
         return None
     shapes = [_at_size_1(tensor) if tensor else None for tensor in op.inputs]
     facts = OpFacts(op, shapes, [stored_values(tensor) if tensor else None for tensor in op.inputs])
@@ -224,7 +239,12 @@ def fits_at_size_1(node: Node) -> str | None:
             fits = not misfit(facts) and output_shapes(facts) == wanted
         except Unknown:
             return None
-    return None if fits else "its shapes do not fit when each resizable size is 1"
+    return None if fits else "its shapes do not fit when each open size is 1"
+
+
+def is_open(tensor: Tensor) -> bool:
+    """Old converters store an unknown shape as that of a scalar."""
+    return tensor.is_resizable or not (tensor.rank or tensor.has_rank or tensor.is_constant)
 
 
 def _at_size_1(tensor: Tensor) -> tuple[int, ...]:

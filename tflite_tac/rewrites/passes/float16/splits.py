@@ -195,7 +195,7 @@ def _offsets(subgraph: Subgraph) -> Iterator[tuple[Op, "partial[Tensor]"]]:
 def _with_constant(subgraph: Subgraph, op: Op) -> tuple[Tensor, NDArray[np.float64]] | None:
     for at in (0,) if op.type == "SUB" else (0, 1):
         values = floats_of(subgraph.producer, op.present_inputs[1 - at])
-        if values is not None and values.size and np.abs(values).max() < 2**31 - 2**7:
+        if values is not None and values.size and float(np.abs(values).max()) < 2**31 - 2**7:
             return op.present_inputs[at], values.astype(np.float64)
     return None
 

@@ -64,10 +64,13 @@ def square_constant_base(op: Op, build: Builder) -> Tensor:
 
 @rule("pow-to-products", "POW")
 def pow_to_products(op: Op, build: Builder) -> Tensor:
-    """A float POW with a small whole exponent becomes MULs, and a DIV if it is negative."""
+    """A float POW with a small whole exponent becomes MULs, and a DIV if it is negative.
+    One with 0.5 becomes SQRT."""
     base, shape = float_input(op), dims(op.outputs[0])
     exponents = values_of(fp16_source(build, operands(op, 2)[1]))
     power = float(exponents.flat[0])
+    if exponents.size == 1 and power == 0.5:
+        return build.op("SQRT", [at_rank(build, base, len(shape))], shape)
     if exponents.size > 1 or not power.is_integer() or abs(power) > _MAX_POWER:
         raise Declined(f"its exponent is not one whole number of at most {_MAX_POWER}")
     if not power:

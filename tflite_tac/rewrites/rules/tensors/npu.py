@@ -1,6 +1,5 @@
 """Forms for what Qualcomm's NPU refuses or gets wrong, where the GPU needs none."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +7,24 @@ import numpy as np
 from tflite_tac.analysis.dims import dims, fixed, normal_axis, with_size
 from tflite_tac.graph import Activation, Op, Quantization, Tensor
 from tflite_tac.graph.ops import LAYERS, group
+from tflite_tac.graph.tensor import QuantizationDetails
 from tflite_tac.hardware.device import QUALCOMM_NPU
+from tflite_tac.hardware.litert.qualcomm.graphs import READ_INPUTS_WRONGLY
 from tflite_tac.hardware.litert.qualcomm.hazards import (
     ABSORB_CLAMPS,
     LAST_EXPONENT,
+    MISREAD_AXES,
     TWO_SIDED,
     lone_bound,
 )
-from tflite_tac.rewrites.emit.basics import clone_op, filled, float_input, positions
-from tflite_tac.rewrites.engine.builder import Builder, Declined, ints_of, operands
+from tflite_tac.hardware.litert.qualcomm.windows import MERGE_PADDING
+from tflite_tac.rewrites.emit.basics import cast, clone_op, filled, float_input, positions
+from tflite_tac.rewrites.emit.slices import forwards, sliced, slices_of
+from tflite_tac.rewrites.emit.weights import fp16_source
+from tflite_tac.rewrites.engine.builder import Builder, Declined, ints_of, operands, values_of
 from tflite_tac.rewrites.engine.rule import rule
 
 _WHOLE_NUMBERS = Quantization((1.0,), (0,))
-_SAFE_CHANNELS = 8
 
 
 @rule("dequantize-weights", LAYERS, book=QUALCOMM_NPU)
@@ -32,9 +36,25 @@ def dequantize_weights(op: Op, build: Builder) -> Tensor:
     weights = operands(op, 2)[1]
     if op.outputs[0].dtype != "FLOAT32" or op.options.get("weights_format"):
         raise Declined("its result is not FLOAT32, or its weights are shuffled")
-    _scales(weights)
-    inputs = [op.inputs[0], _dequantized(build, weights), *op.inputs[2:]]
-    return clone_op(op, build, inputs)
+    if weights.quantization and weights.quantization.details:
+        real = _from_blocks(build, weights, weights.quantization.details)
+    else:
+        _scales(weights)
+        real = _dequantized(build, weights)
+    return clone_op(op, build, [op.inputs[0], real, *op.inputs[2:]])
+
+
+def _from_blocks(build: Builder, weights: Tensor, blocks: QuantizationDetails) -> Tensor:
+    """Each block becomes a row, which a MUL scales."""
+    if weights.data is None or blocks.scales is None or blocks.zero_points is not None:
+        raise Declined("its blocks have no plain scales, or have zero points")
+    count = blocks.scales.elements
+    shape = count, weights.elements // count
+    stored = replace(
+        weights, shape=shape, shape_signature=(), quantization=_WHOLE_NUMBERS, origin=None
+    )
+    scales = build.constant(values_of(blocks.scales).reshape(count, 1))
+    return build.reshape(build.op("MUL", [_dequantized(build, stored), scales]), weights.shape)
 
 
 @rule("scale-after-dequantize", "DEQUANTIZE", mends="npu-channel-scales")
@@ -125,46 +145,56 @@ def clamp_exponent(op: Op, build: Builder) -> Tensor:
     return clone_op(op, build, [raised])
 
 
-@rule("sort-axes", "SUM", mends="npu-axes-order")
-def sort_axes(op: Op, build: Builder) -> Tensor:
-    """The axes of SUM are listed in ascending order."""
+@rule("plain-axes", MISREAD_AXES, mends="npu-reduced-axes")
+def plain_axes(op: Op, build: Builder) -> Tensor:
+    """The axes of a reduction are listed in ascending order, without those of size 1."""
     source, axes = operands(op, 2)
-    ordered = tuple(sorted({normal_axis(axis, source.rank) for axis in ints_of(axes)}))
-    if ordered == ints_of(axes):
-        raise Declined("they are in order already")
-    return clone_op(op, build, [source, build.ints(ordered)])
+    shape, given = dims(source), sorted({normal_axis(axis, source.rank) for axis in ints_of(axes)})
+    plain = tuple([axis for axis in given if shape[axis] != 1] or given[:1])
+    if source.dtype == "BOOL" and all(shape[axis] == 1 for axis in plain):
+        return build.reshape(source, dims(op.outputs[0]))
+    if plain == ints_of(axes):
+        raise Declined("they are plain already")
+    if len(plain) == len(given):
+        return clone_op(op, build, [source, build.ints(plain)])
+    kept = [1 if axis in plain else size for axis, size in enumerate(shape)]
+    result = clone_op(op, build, [source, build.ints(plain)], kept, keep_dims=True)
+    return build.reshape(result, dims(op.outputs[0]))
 
 
-@rule("pool-to-depthwise", "AVERAGE_POOL_2D", mends="npu-small-pool")
-def pool_to_depthwise(op: Op, build: Builder) -> Tensor:
-    """AVERAGE_POOL_2D becomes DEPTHWISE_CONV_2D, and a MUL that makes up for the padding."""
-    source, shape = float_input(op), dims(op.outputs[0])
-    window = op.options["filter_height"], op.options["filter_width"]
-    steps = {name: op.options[name] for name in ("stride_h", "stride_w", "padding")}
-    shares = []
-    for axis, taps, stride in zip((1, 2), window, steps.values(), strict=False):
-        size, count = fixed(dims(source)[axis], shape[axis])
-        firsts = stride * np.arange(count) - max((count - 1) * stride + taps - size, 0) // 2
-        shares.append(taps / (np.minimum(firsts + taps, size) - np.maximum(firsts, 0)))
-    weights = filled(build, 1 / math.prod(window), source, (1, *window, shape[3]))
-    inputs = [source, weights, filled(build, 0, source, shape[3:])]
-    sums = build.op("DEPTHWISE_CONV_2D", inputs, shape, depth_multiplier=1, **steps)
-    factors = build.constant(np.outer(*shares)[None, :, :, None])
-    return build.op("MUL", [sums, factors], shape, fused_activation_function=op.activation)
+@rule("cast-through-int32", "CAST", mends="npu-cast-bytes")
+def cast_through_int32(op: Op, build: Builder) -> Tensor:
+    """A CAST of UINT8 values to floats goes through INT32, where a MAXIMUM with 0 keeps the two
+    casts apart."""
+    (source,), (output,) = operands(op, 1), op.outputs
+    if source.dtype != "UINT8":
+        raise Declined("it does not cast UINT8")
+    whole = build.op("MAXIMUM", [cast(build, source, "INT32"), build.ints([0])], dims(source))
+    return cast(build, whole, output.dtype)
 
 
-@rule("pad-input-channels", "CONV_2D", mends="npu-large-window")
-def pad_input_channels(op: Op, build: Builder) -> Tensor:
-    """The input and the weights of a float CONV_2D are padded with zeros to 8 channels."""
-    source, weights = float_input(op), operands(op, 2)[1]
-    if weights.dtype != "FLOAT32" or not dims(source)[3] == weights.shape[3] < _SAFE_CHANNELS:
-        raise Declined("its weights are quantized or grouped, or it has channels enough")
-    edges = build.ints([[0, 0]] * 3 + [[0, _SAFE_CHANNELS - weights.shape[3]]])
-    padded = (
-        build.op("PAD", [each, edges], with_size(dims(each), 3, _SAFE_CHANNELS))
-        for each in (source, weights)
-    )
-    return clone_op(op, build, [*padded, *op.inputs[2:]])
+@rule("bounds-for-masks", "STRIDED_SLICE", mends="npu-masked-slice")
+def bounds_for_masks(op: Op, build: Builder) -> Tensor:
+    """A STRIDED_SLICE states its bounds, in place of masks."""
+    (source,) = operands(op, 1)
+    source, cuts = forwards(build, source, slices_of(op))
+    cuts = [replace(cut, end=fixed(cut.size)[0]) if cut.end is None else cut for cut in cuts]
+    return build.reshape(sliced(build, source, cuts), dims(op.outputs[0]))
+
+
+@rule(
+    "copy-input",
+    group(MERGE_PADDING, READ_INPUTS_WRONGLY, "MUL"),
+    mends="npu-partition-input npu-reshaped-rows npu-merged-padding npu-shift-and-scale",
+)
+def copy_input(op: Op, build: Builder) -> Tensor:
+    """An op's input passes through a MAXIMUM with itself, so that the compiler does not merge the
+    op with the one before it."""
+    computed = (t for t in op.present_inputs if not fp16_source(build, t).is_constant)
+    if (source := next(computed, None)) is None:
+        raise Declined("its input is a constant")
+    copy = build.op("MAXIMUM", [source, source], dims(source))
+    return clone_op(op, build, [copy if tensor is source else tensor for tensor in op.inputs])
 
 
 @rule("one-sided-clamp", group(ABSORB_CLAMPS, *TWO_SIDED), mends="npu-lost-clamp")

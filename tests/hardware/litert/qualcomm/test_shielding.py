@@ -1,0 +1,134 @@
+"""Ops that must stay off the NPU go into CPU calls. test_verdicts shows that the plugin obeys."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tflite_tac
+from tests.graphs import several
+from tests.hardware.litert.qualcomm.examples import EXAMPLES, SHIELDED
+from tflite_tac.bundles.optimize import short_report
+from tflite_tac.graph.facts import is_cpu_call, shielded_subgraphs
+from tflite_tac.serde.new_model import model_bytes
+from tflite_tac.serde.reader import read_model
+
+NPU = {"devices": "NPU,CPU"}
+PINNED = {**NPU, "enforce_plan": True, "strategy": "greedy", "pin_type": ["NEG=CPU"]}
+
+
+def chain(g):
+    return [g("TANH", [g("NEG", [g("ABS", ["f 2x4"])])])]
+
+
+def running_total(g):
+    """A variable that is read before the NPU's ops and written after them."""
+    handle, start = g.tensor([], "RESOURCE"), g.tensor([], "RESOURCE")
+    g.add("VAR_HANDLE", [], [start], shared_name="total")
+    g.add("ASSIGN_VARIABLE", [start, g.constant(np.zeros((2, 4)))], [])
+    g.callees.append(replace(g.subgraph(), name="init"))
+    g.ops = []
+    g.add("CALL_ONCE", [], [], init_subgraph_index=1)
+    g.add("VAR_HANDLE", [], [handle], shared_name="total")
+    before = g.op("READ_VARIABLE", [handle], [2, 4], dtype="FLOAT32")
+    total = g("TANH", [g("ADD", [before, "f 2x4"])])
+    g.add("ASSIGN_VARIABLE", [handle, total], [])
+    return [g("NEG", [total])]
+
+
+def hidden(result):
+    model = read_model(result.to_bytes()).model
+    return [[op.type for op in model.subgraphs[i].ops] for i in sorted(shielded_subgraphs(model))]
+
+
+def outputs(runtime, data, inputs, calls=1):
+    with runtime.load_cpu(data) as loaded:
+        return [[*loaded.run(inputs).values()] for _ in range(calls)]
+
+
+def test_a_pinned_op_is_hidden_and_the_plan_is_the_forecast():
+    result = tflite_tac.annotate(model_bytes(several(chain).model), **PINNED)
+    assert hidden(result) == [["NEG"]]
+    report = tflite_tac.inspect(result.to_bytes())
+    assert (report.stored_plan, report.forecast.cpu_ops) == ("current", 1)
+    assert report.forecast.by_device["NPU"].partitions == 2
+    assert (report.enforcement.cpu_calls, report.enforcement.ops_without_xnnpack) == (1, 0)
+    assert all(op.device == op.forecast for each in report.subgraphs for op in each.ops)
+
+
+@pytest.mark.parametrize("build", [chain, running_total])
+def test_enforcing_again_nests_no_call(build):
+    once = tflite_tac.annotate(model_bytes(several(build).model), **PINNED)
+    assert hidden(tflite_tac.annotate(once.to_bytes(), **PINNED)) == hidden(once)
+
+
+@pytest.mark.parametrize("devices", ["NPU,CPU", "NPU,GPU,CPU"])
+@pytest.mark.parametrize("name", ["a spectrum", "unread values"])
+def test_optimize_twice_gives_a_file_with_no_hazard(name, devices):
+    once = tflite_tac.optimize(model_bytes(SHIELDED[name].model), devices=devices)
+    twice = tflite_tac.optimize(once.to_bytes(), devices=devices)
+    assert not any(each.strikes for each in twice.report.hazards)
+    assert twice.report.forecast.by_device["NPU"].ops == once.report.forecast.by_device["NPU"].ops
+
+
+@pytest.mark.parametrize("name", SHIELDED)
+def test_the_cpu_gives_the_same_results(runtime, name):
+    case, data = SHIELDED[name], model_bytes(SHIELDED[name].model)
+    result = tflite_tac.optimize(data, **NPU)
+    pairs = zip(
+        *(outputs(runtime, d, case.inputs)[0] for d in (data, result.to_bytes())), strict=True
+    )
+    for expected, found in pairs:
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_no_complex_tensor_is_passed_to_a_call():
+    result = tflite_tac.optimize(model_bytes(SHIELDED["a spectrum"].model), **NPU)
+    (call,) = filter(is_cpu_call, read_model(result.to_bytes()).model.subgraphs[0].ops)
+    assert {tensor.dtype for tensor in call.tensors} == {"FLOAT32"}
+    assert "Loads" in short_report(result.report, "m", [])
+
+
+def test_state_is_kept_from_call_to_call(runtime):
+    case = several(running_total)
+    result = tflite_tac.optimize(data := model_bytes(case.model), **NPU)
+    assert result.report.forecast.by_device["NPU"].ops >= 2
+    expected = outputs(runtime, data, case.inputs, calls=3)
+    assert not np.allclose(expected[0], expected[1])
+    np.testing.assert_allclose(outputs(runtime, result.to_bytes(), case.inputs, calls=3), expected)
+
+
+def test_each_result_of_a_hidden_op_is_read():
+    result = tflite_tac.optimize(model_bytes(SHIELDED["unread values"].model), **NPU)
+    main = read_model(result.to_bytes()).model.subgraphs[0]
+    (call,) = filter(is_cpu_call, main.ops)
+    assert len(call.outputs) == 2
+    assert not any(map(main.is_unread, call.outputs))
+
+
+def test_an_authors_own_call_is_obeyed_and_kept():
+    model = read_model(
+        tflite_tac.annotate(model_bytes(several(chain).model), **PINNED).to_bytes()
+    ).model
+    main, body = model.subgraphs
+    own = replace(model, subgraphs=(main, replace(body, name="mine")), metadata=())
+    assert tflite_tac.inspect(model_bytes(own), **NPU).forecast.by_device["NPU"].ops == 2
+    assert hidden(tflite_tac.optimize(model_bytes(own), **NPU)) == [["NEG"]]
+
+
+def test_optimize_writes_nothing_that_leaves_the_npu_no_op():
+    with pytest.raises(tflite_tac.OptimizationError, match="does not load on the NPU"):
+        tflite_tac.optimize(model_bytes(EXAMPLES["npu-constant-bound"][0].model), **NPU)
+
+
+def test_a_pin_that_the_gpu_would_undo_is_refused():
+    with pytest.raises(tflite_tac.UsageError, match="would give it to the GPU"):
+        tflite_tac.annotate(
+            model_bytes(several(chain).model), **PINNED | {"devices": "NPU,GPU,CPU"}
+        )
+
+
+def test_the_gpu_gets_back_what_was_hidden_from_the_npu():
+    once = tflite_tac.annotate(model_bytes(several(chain).model), **PINNED)
+    again = tflite_tac.annotate(once.to_bytes(), enforce_plan=True, strategy="greedy")
+    assert (hidden(again), again.report.forecast.cpu_ops) == ([], 0)
