@@ -4,7 +4,7 @@
 
 The results go to FOLDER, where one that exists is used again. `--converter` names a Python that has
 `litert-converter`, whose optimizer then gets a column. The counts are the forecast's, which
-`benchmarks.kernels` holds against the profiler. CPU time is measured as in `rewrite_harm`.
+`benchmarks.count_kernels` holds against the profiler. CPU time is measured as in `rewrite_harm`.
 """
 
 import argparse

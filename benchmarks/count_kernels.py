@@ -1,6 +1,6 @@
 """Hold the forecast's count of GPU kernels against LiteRT's profiler, and print a Markdown table.
 
-    python -m benchmarks.kernels [--rewrite] [--random N] [MODEL...]
+    python -m benchmarks.count_kernels [--rewrite] [--random N] [MODEL...]
 
 It needs a GPU or a software driver, and LiteRT 2.4. Each count is of the first signature.
 `--random` adds that many generated graphs, in one row. It exits with 1 if a MODEL is missed by
