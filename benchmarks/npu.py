@@ -70,7 +70,7 @@ def on_the_cpu(path: Path) -> tuple[list[np.ndarray], list[np.ndarray]]:
 
 def error(found: np.ndarray, expected: np.ndarray) -> float:
     found, expected = found.astype("f8").ravel(), expected.astype("f8").ravel()
-    return np.abs(found - expected).max() / (np.ptp(expected) or 1)
+    return np.abs(found - expected).max() / (np.ptp(expected) or 1) if expected.size else 0.0
 
 
 def cached(path: Path, original: Path, folder: Path) -> dict[str, object]:

@@ -46,6 +46,9 @@ def inspect(
         refuse_to_overwrite(output)
     report = tflite_tac.inspect(model, **planning)
     console.warn(report.warnings)
+    if isinstance(report, Report) and report.plan.stored and "NPU" in report.devices:
+        # `optimize` does not go by the stored plan's devices.
+        planning = planning | {"devices": report.devices}
     invocation = [str(model), *as_flags(planning, rewrites=False)]
     if output is None:
         console.out(report.render(format, ops=ops, invocation=invocation))

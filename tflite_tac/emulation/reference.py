@@ -30,6 +30,11 @@ def reference(model: Model) -> Model:
     return model if subgraphs == model.subgraphs else replace(model, subgraphs=subgraphs)
 
 
+def hybrid_layers(model: Model) -> int:
+    """How many layers the reference changes."""
+    return sum(_is_hybrid(op) for subgraph in model.subgraphs for op in subgraph.ops)
+
+
 def _with_float_weights(subgraph: Subgraph) -> Subgraph:
     if not any(map(_is_hybrid, subgraph.ops)):
         return subgraph

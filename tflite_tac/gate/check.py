@@ -34,7 +34,7 @@ from tflite_tac.planning.pipeline import Planned, advised, on_enforcing, plan_fi
 from tflite_tac.report.build import as_text
 from tflite_tac.report.model import FORMAT, UNITS_PER_MS
 from tflite_tac.report.report import Report
-from tflite_tac.serde.provenance import history
+from tflite_tac.serde.provenance import Provenance, history
 from tflite_tac.serde.reader import ModelFile, read_model
 from tflite_tac.serde.source import ModelInput, PathLike, Source
 
@@ -163,8 +163,7 @@ def _check_one(job: _Job) -> ModelCheck:
 
 def _judged(job: _Job, model: Path | bytes | Source) -> ModelCheck:
     file = read_model(model)
-    if release := history(file.model).options.get("runtime_version"):
-        job = replace(job, options=PlanningOptions(runtime_version=release) | job.options)
+    job = replace(job, options=_recorded(history(file.model), job.options, model) | job.options)
     if is_left_alone(model, job.options):
         # It is meant to be on the CPU.
         budgets = replace(job.budgets, max_cpu_ops=None, min_gpu_share=None, allow_fallback=None)
@@ -202,6 +201,19 @@ def _judged(job: _Job, model: Path | bytes | Source) -> ModelCheck:
         report = advised(on_enforcing(planned, planning, pins), planning, pins).report
         outcome = judged(report)
     return outcome
+
+
+def _recorded(
+    provenance: Provenance, given: PlanningOptions, model: Path | bytes | Source
+) -> PlanningOptions:
+    """What the file says about the app that it was made for."""
+    options = PlanningOptions()
+    if release := provenance.options.get("runtime_version"):
+        options["runtime_version"] = release
+    devices = provenance.npu_devices
+    if devices and "NPU" in planning_from(given, model).target.profile.devices:
+        options["devices"] = devices
+    return options
 
 
 def _emulated(

@@ -80,8 +80,8 @@ def _widened_weights(after: Candidate) -> Iterator[str]:
         yield (
             f"The NPU's compiler stores {size(before)} of quantized weights as float16, which "
             f"{'doubles them' if held == 2 * before else 'grows them'} to {size(held)} in the "
-            "compiled model. Without the NPU, this file is slower than the original, since the "
-            "CPU then works the weights out in each run."
+            "compiled model. Keep the original for phones without this NPU, since their CPU or GPU "
+            "would work the weights out in each run."
         )
 
 

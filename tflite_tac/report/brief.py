@@ -72,7 +72,9 @@ def _table(report: ReportData) -> Iterator[str]:
     if any(side.loads is False for side in sides):
         add("Loads", ({True: "yes", False: "no", None: "maybe"}[side.loads] for side in sides))
     if any(side.hazards for side in sides):
-        add("Hazards", (f"{side.hazards:,}" for side in sides))
+        is_avoided = report.hazards and not any(each.strikes for each in report.hazards)
+        remark = "only where those ops do not run" if is_avoided else ""
+        add("Hazards", (f"{side.hazards:,}" for side in sides), remark)
     add("Ops on the CPU", (f"{side.cpu_ops:,}" for side in sides))
     if any(side.npu_partitions for side in sides):
         add("NPU partitions", (f"{side.npu_partitions:,}" for side in sides))

@@ -31,6 +31,9 @@ def next_command(report: ReportData) -> str:
     strikes = any(hazard.strikes for hazard in report.hazards)
     if (strikes or report.blockers) and report.advised_flags is None:
         return command("inspect", *given)
+    if any(hazard.strikes and hazard.device == "NPU" for hazard in report.hazards):
+        # No rule mends it, but its op can be kept on the CPU.
+        return mending_command(given, ["--rewrite"])
     if report.forecast.loads is False:
         return command("inspect", *given, "--ops")
     if strikes:
@@ -60,7 +63,7 @@ def settling_command(report: ReportData, given: Sequence[str]) -> str:
     if report.emulated is None:
         return _checking_command(given)
     if report.emulated.right is None or any(r.source == "samples" for r in report.working_range):
-        return verifying_command(given)
+        return verifying_command(given) if "GPU" in report.devices else _checking_command(given)
     return command("check", _one_model(report, given[0]), *given[1:], "--inputs", "SAMPLES.npz")
 
 

@@ -9,7 +9,7 @@ from tflite_tac.hardware.target import DEFAULT_DEVICES, Target, resolve_target
 from tflite_tac.runtime.child import installed_version
 
 
-def installed_target(model: object = None) -> Target:
+def installed_target(model: object = None, devices: str | None = None) -> Target:
     """A release that has no rule book gets the nearest one, and an unnamed build the newest.
 
     If `model` lies in a bundle, it is set up as that bundle's engine does it.
@@ -21,4 +21,4 @@ def installed_target(model: object = None) -> Target:
     if hosting := hosting_of(model):
         target = resolve_target(hosting.profile, DEFAULT_DEVICES if hosting.on_gpu else CPU)
         return target.at_precision(hosting.precision)
-    return resolve_target(DEFAULT_PROFILE, DEFAULT_DEVICES).on_runtime(release)
+    return resolve_target(DEFAULT_PROFILE, devices or DEFAULT_DEVICES).on_runtime(release)

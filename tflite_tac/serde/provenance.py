@@ -37,6 +37,14 @@ class Provenance:
     def may_have_fixed_shapes(self) -> bool:
         return bool(self.options.get("static_shapes")) or self.inherited_static_shapes
 
+    @property
+    def npu_devices(self) -> str | None:
+        """As `--devices` spells them, if the last run planned for a built-in profile's NPU."""
+        names = self.options.get("devices")
+        is_built_in = self.profile_settings is None and not self.hardware
+        is_listed = names in (["NPU", "CPU"], ["NPU", "GPU", "CPU"])
+        return ",".join(map(str, names or ())) if is_built_in and is_listed else None
+
     def following(self, earlier: "Provenance") -> "Provenance":
         """With all that earlier runs did to the graph, because a rewrite is never undone."""
         inherits = earlier.may_have_fixed_shapes and not self.may_have_fixed_shapes

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tflite_tac.analysis.decoder import decoder_of
 from tflite_tac.analysis.masks import has_infinite_mask
+from tflite_tac.emulation.reference import hybrid_layers, reference
 from tflite_tac.errors import ModelError
 from tflite_tac.graph import Model, Tensor
 from tflite_tac.graph.model import entry_points
@@ -109,6 +110,13 @@ class Comparison:
         is_new = not before.lossy or "allow_lossy" in after.options
         self.is_lossy = self.quantizes or (after.lossy and is_new and not self.is_alone)
         self.is_quantized = any(map(is_quantized, (self.original.model, self.other.model)))
+        counts = [hybrid_layers(file.model) for file in (self.original, self.other)]
+        self._dequantizes = bool(after.npu_devices) and counts[0] > counts[1]
+        if self._dequantizes:
+            self.notes.append(
+                "The other model's float layers no longer round their inputs to 8 bits on the CPU, "
+                "so the original's were run without that too."
+            )
 
     @property
     def _judge(self) -> str:
@@ -319,6 +327,7 @@ class Comparison:
         else:
             # An app that runs the original links TensorFlow, whose kernels LiteRT's wheel lacks.
             model = without_flex_ops(file.model) if self._needs_flex else file.model
+            model = reference(model) if self._dequantizes else model
             loaded = self.runtime.load_edited(file, model, Backend(xnnpack=backend == XNNPACK))
         return self._as_original(file, loaded)
 

@@ -27,6 +27,7 @@ from tflite_tac.verification.result import Verification
 from tflite_tac.verification.sequences import Sequences
 
 GPU_NOT_CHECKED = "The real GPU was not checked; add --gpu for that."
+NPU_NOT_RUN = "The model was made for the NPU, which is only emulated, and only in its float ops."
 _DECODE_STEPS = 8
 
 
@@ -120,7 +121,7 @@ def verify_in(
             check.compare_on_cpu()
         check.weigh_evidence()
         if emulates:
-            target = installed_target(check.other.source)
+            target = installed_target(check.other.source, history(after).npu_devices)
             target = target if precision is None else target.at_precision(precisions[-1])
             # What quantizing loses has been judged, so float16 is held to the quantized model.
             trusted = check.other if check.quantizes else first
@@ -141,6 +142,8 @@ def verify_in(
             check.notes.append(f"{hosting.engine} keeps this model on the CPU.")
         elif gpu:
             check.compare_on_gpu(precisions)
+        elif history(after).npu_devices:
+            check.notes.append(NPU_NOT_RUN)
         elif check.is_alone:
             check.notes.append(GPU_NOT_CHECKED)
         if wanted:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tflite_tac
+from tests.cli import tac
 from tests.graphs import RandomGraph, several
 from tests.hardware.litert.qualcomm.examples import CURABLE, EXAMPLES
 from tflite_tac.bundles.optimize import short_report
@@ -243,3 +244,29 @@ def test_the_verdict_counts_partitions_and_guesses_nothing_for_the_gpu():
 def test_an_op_that_the_gpu_takes_is_not_said_to_be_on_the_cpu(devices, is_left):
     result = tflite_tac.optimize(model_bytes(several(branches).model), devices=devices)
     assert ("On the CPU: no kernel for ATAN2" in short_report(result.report, "m", [])) == is_left
+
+
+def test_check_follows_the_devices_that_the_file_was_made_for():
+    data = tflite_tac.annotate(model_bytes(CURABLE["npu-cast-bytes"].model), **NPU).to_bytes()
+    (found,) = tflite_tac.check(data).models
+    assert "npu-cast-bytes" in str(found.failures)
+    for other in ({"devices": "GPU,CPU"}, {"profile": "litert"}):
+        assert "npu-" not in str(tflite_tac.check(data, **other).models)
+
+
+def test_verify_holds_dequantized_layers_to_their_weights():
+    data = model_bytes(CURABLE["dynamic-range weights"].model)
+    result = tflite_tac.optimize(data, **NPU).to_bytes()
+    found = tflite_tac.verify(data, result)
+    assert found.passed
+    assert {each.tolerance for each in found.outputs if each.backend == "CPU"} == {1e-5}
+    assert "GPU" not in " ".join(found.notes)
+    assert tflite_tac.annotate(data, **NPU, rewrite=True, verify=True).verification.passed
+
+
+@pytest.mark.parametrize("kind", ["npu-cast-bytes", "npu-scatter-zero", "npu-constant-bound"])
+def test_the_next_command_is_for_the_stored_devices(kind, tmp_path):
+    path = tmp_path / "m.tflite"
+    tflite_tac.annotate(model_bytes(EXAMPLES[kind][0].model), **NPU).save(path)
+    advice = f"tflite-tac optimize {path} -o {tmp_path / 'm_npu.tflite'} --devices NPU,CPU"
+    assert advice in tac("inspect", path).out
