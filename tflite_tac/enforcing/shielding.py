@@ -10,12 +10,12 @@ from dataclasses import replace
 from tflite_tac.enforcing.arrangement import Arrangement, CallCutter
 from tflite_tac.enforcing.outlining import with_partitions_raised
 from tflite_tac.errors import UsageError
-from tflite_tac.graph import Model
+from tflite_tac.graph import Model, Subgraph
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.builtin import TYPE_CODES
 from tflite_tac.graph.edit import with_ops
-from tflite_tac.hardware.litert.qualcomm.graphs import unknown_tensor
-from tflite_tac.placement.calls import TOKEN, partition_calls
+from tflite_tac.hardware.litert.qualcomm.graphs import dropped_initializers, unknown_tensor
+from tflite_tac.placement.calls import TOKEN, call, partition_calls
 from tflite_tac.placement.forecast import Forecast
 from tflite_tac.placement.plan import Plan, lifted_pins
 from tflite_tac.placement.problem import Assignment
@@ -23,6 +23,7 @@ from tflite_tac.placement.table import CostTable
 from tflite_tac.rewrites.candidate import Candidate
 from tflite_tac.rewrites.engine.result import PassResult
 from tflite_tac.rewrites.passes.metadata import with_true_metadata
+from tflite_tac.rewrites.passes.ordering import with_bodies_last
 
 
 class _Cutter(CallCutter):
@@ -71,6 +72,8 @@ def _following(start: Candidate, npu: int) -> Candidate:
         }
         if not (leaving := [(i, op) for i, op in sites if assignments[i][op] == npu]):
             after = after.after(_with_results_read(after.model))
+            after = after.after(_with_initializers_apart(after.model))
+            after = after.after(replace(with_bodies_last(after.forecast), steps=()))
             return after.after(with_true_metadata(after.model, forecast.model))
         for index, op in leaving:
             assignments[index][op] = forecast.target.cpu
@@ -119,6 +122,24 @@ def _with_results_read(model: Model) -> PassResult:
         subgraphs.append(with_ops(subgraph, ops) if len(ops) > len(subgraph.ops) else subgraph)
         sources.append([(index, at) for at, _ in ops])
     if tuple(subgraphs) == model.subgraphs:
+        return PassResult(model)
+    return PassResult(replace(model, subgraphs=tuple(subgraphs)), sources)
+
+
+def _with_initializers_apart(model: Model) -> PassResult:
+    """LiteRT takes a CALL_ONCE for dead code in each subgraph that it edits. So each moves to a
+    subgraph that has nothing else, which an IF calls."""
+    subgraphs = list(model.subgraphs)
+    sources = [[(index, at) for at in range(len(each.ops))] for index, each in enumerate(subgraphs)]
+    for index, subgraph in enumerate(model.subgraphs):
+        if positions := dropped_initializers(model, index):
+            ops = list(subgraph.ops)
+            for at in positions:
+                subgraphs.append(Subgraph(f"initialize_{len(subgraphs)}", (), (), (ops[at],)))
+                sources.append([(index, at)])
+                ops[at] = call(len(subgraphs) - 1, [], [])
+            subgraphs[index] = replace(subgraph, ops=tuple(ops))
+    if len(subgraphs) == len(model.subgraphs):
         return PassResult(model)
     return PassResult(replace(model, subgraphs=tuple(subgraphs)), sources)
 

@@ -112,6 +112,7 @@ def annotate(
     if gpu and not verify:
         raise UsageError("--gpu needs --verify; to plan for the GPU, list it in --devices")
     file = read_model(model)
+    planning = planning.for_model(file.model)
     if planning.is_plain and not verify:
         return _annotated(file, planning, plan_file(file, planning))
     # Here, so that a plain `annotate` does not pay for the imports.

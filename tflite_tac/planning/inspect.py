@@ -24,7 +24,7 @@ def inspect(model: ModelInput, **options: Unpack[PlanningOptions]) -> Report:
     """
     planning = planning_from(options, model)
     file = read_model(model)
-    stored = read_stored(file.model)
+    planning, stored = planning.for_model(file.model), read_stored(file.model)
     if stored.found and not given(options):
         forecast, plan = stored.found
         name = file.source.file_name

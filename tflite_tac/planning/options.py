@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any, TypedDict, TypeVar
 
+from tflite_tac.analysis.placeholders import has_placeholder
 from tflite_tac.errors import UsageError, suggestion
 from tflite_tac.files import given_files
+from tflite_tac.graph import Model
+from tflite_tac.graph.interface import named_ends
 from tflite_tac.hardware.device import APP_PRECISIONS, CPU, FLOAT16, checked_precision
 from tflite_tac.hardware.engines import hosting_of
 from tflite_tac.hardware.profile import load_built_in
@@ -169,6 +172,17 @@ class Planning:
     def is_plain(self) -> bool:
         """Whether the model is neither changed nor run."""
         return not (self.changes_graph or self.enforce_plan or self.tells_inputs)
+
+    def for_model(self, model: Model) -> "Planning":
+        """A model that is compiled for the NPU can't be resized, so a rewrite may fix its sizes,
+        unless one is a converter's placeholder."""
+        rewriting, ends = self.rewriting, named_ends(model)
+        if self.target.npu is None or not rewriting.rewrite:
+            return self
+        needs_size = any(end == "input" and has_placeholder(tensor) for _, end, _, tensor in ends)
+        if needs_size or "static-shapes" in rewriting.skip_rule:
+            return self
+        return replace(self, rewriting=replace(rewriting, static_shapes=True))
 
 
 def given(options: PlanningOptions) -> dict[str, Any]:

@@ -141,6 +141,20 @@ def _split(name: str, is_due: Callable[[Candidate, Run], bool] = lambda *_: Fals
     return Pass([name], split, lambda options: options.rewrite)
 
 
+def _signed_flags(start: Candidate, run: Run, _: Spared) -> PassResult:
+    """The hazard takes an integer input for a mask. The other form costs no more, and is right for
+    negative values too."""
+    forecast, rule = start.forecast, RULES["cast-to-not-equal"]
+    rules = {
+        (index, at): rule
+        for index, subgraph in enumerate(start.model.subgraphs)
+        for at in subgraph.positions_of({"CAST"})
+        if forecast.assignments[index][at] == forecast.target.npu
+    }
+    is_wanted = rule.name not in run.rules.skipped
+    return with_rules_at(start.model, rules if is_wanted else {}, run.rules.bugs)
+
+
 def _safe_forms(start: Candidate, run: Run, spared: Spared) -> PassResult:
     """It goes early, while formulas are as the converter wrote them."""
     left = {
@@ -216,6 +230,7 @@ ASKED_FOR = (
     Pass((), _forced_rules, lambda options: options.rule),
     _split(splits.ANGLE, _has_large_angles),
     _split(splits.OFFSET),
+    Pass((), _signed_flags),
 )
 """By the user or by the evidence, so that their price is not weighed."""
 PORTABLE = tuple(

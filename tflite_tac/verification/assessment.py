@@ -140,9 +140,10 @@ class Assessment:
             for each in self.outcomes
             if each.trial.role == Role.RUNG and each.behaves and end in each.trial.spans
         ]
-        # Where several inputs climb together, any of them may be at fault.
-        rungs = [each for each in rungs if len(each.trial.spans) == 1] or rungs
+        # Where several inputs climb together, any may be at fault, but for one that is left behind.
         usual = _peak((checked.low, checked.high))
+        moved = [r for r in rungs if not _peak(r.trial.spans[end]) == usual < r.trial.peak]
+        rungs = [each for each in rungs if len(each.trial.spans) == 1] or moved
         wrong = [_peak(each.trial.spans[end]) for each in rungs if not each.is_right]
         above = min((peak for peak in wrong if peak >= usual), default=None)
         below = max((peak for peak in wrong if peak < usual), default=None)

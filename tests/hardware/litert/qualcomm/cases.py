@@ -181,6 +181,18 @@ def examples():
         yield replace(case, name=f"harmful {name}")
     for name, case in (CURABLE | SHIELDED).items():
         yield optimized(replace(case, name=f"optimized {name}"))
+    yield _with_bare_initializer(optimized(SHIELDED["a variable"]))
+
+
+def _with_bare_initializer(case):
+    """Only a model that is shielded gets far enough to lose its CALL_ONCE."""
+    subgraphs = case.model.subgraphs
+
+    def bare(op):
+        return subgraphs[op.called_subgraphs[0]].ops[0] if op.type == "IF" else op
+
+    changed = tuple(replace(each, ops=tuple(map(bare, each.ops))) for each in subgraphs)
+    return replace(case, name="harmful initializer", model=replace(case.model, subgraphs=changed))
 
 
 def optimized(case, **options):

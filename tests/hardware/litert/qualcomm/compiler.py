@@ -93,6 +93,8 @@ class _Compiled:
             if op.custom_code == "DISPATCH_OP":
                 given = self._worked_out(op.present_inputs, earlier, values)
                 values |= zip(op.outputs, self._simulated(op, given), strict=True)
+            elif not self._reaches_the_npu(op):
+                earlier.append(op)
             elif op.type == "IF":
                 is_true, *given = self._worked_out(op.present_inputs, earlier, values)
                 results = self.run(op.called_subgraphs[not is_true], given)
@@ -103,8 +105,13 @@ class _Compiled:
                     state = self.run(op.called_subgraphs[1], state)
                 values |= zip(op.outputs, state, strict=True)
             else:
-                earlier.append(op)
+                raise Fails(f"a partition inside {op.type} can't be simulated")
         return self._worked_out(subgraph.outputs, earlier, values)
+
+    def _reaches_the_npu(self, call) -> bool:
+        model = self.file.model
+        called = (model.subgraphs[index] for index in model.reachable(call.called_subgraphs))
+        return any(op.custom_code == "DISPATCH_OP" for each in called for op in each.ops)
 
     def _worked_out(self, wanted, ops, values) -> list[np.ndarray]:
         """The CPU's ops so far all run anew, so that they share their state."""
@@ -116,7 +123,10 @@ class _Compiled:
             called = model.reachable(index for op in ops for index in op.called_subgraphs)
             callees = [each if at in called else _EMPTY for at, each in enumerate(model.subgraphs)]
             data = model_bytes(Model((graph, *(callees[1:] if called else ()))))
-            found = on_cpu(data, [values[tensor] for tensor in fed])
+            try:
+                found = on_cpu(data, [values[tensor] for tensor in fed])
+            except (RuntimeError, ValueError) as error:
+                raise Fails(f"{CANNOT_RUN}: {error}") from None
             values = values | dict(zip(missing, found, strict=True))
         return [values[t] if t in values else t.values() for t in wanted]
 

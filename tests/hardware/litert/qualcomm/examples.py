@@ -307,6 +307,21 @@ def scatter(letter):
     return several(build)
 
 
+def running_total(g):
+    """A variable that is read before the NPU's ops and written after them."""
+    handle, start = g.tensor([], "RESOURCE"), g.tensor([], "RESOURCE")
+    g.add("VAR_HANDLE", [], [start], shared_name="total")
+    g.add("ASSIGN_VARIABLE", [start, g.constant(np.full((2, 4), 0.5))], [])
+    g.callees.append(replace(g.subgraph(), name="init"))
+    g.ops = []
+    g.add("CALL_ONCE", [], [], init_subgraph_index=1)
+    g.add("VAR_HANDLE", [], [handle], shared_name="total")
+    before = g.op("READ_VARIABLE", [handle], [2, 4], dtype="FLOAT32")
+    total = g("TANH", [g("ADD", [before, "f 2x4"])])
+    g.add("ASSIGN_VARIABLE", [handle, total], [])
+    return [g("NEG", [total])]
+
+
 def pair(make, harmful, harmless):
     return make(harmful), make(harmless)
 
@@ -434,6 +449,7 @@ WITHOUT_RULE = {
 HARMFUL = {kind: harmful for kind, (harmful, _) in EXAMPLES.items()} | VARIANTS
 CURABLE = {name: case for name, case in HARMFUL.items() if name not in WITHOUT_RULE}
 CURABLE |= REFUSED | {"a dilated first layer": several(dilated_stem)}
+CURABLE["negative flags"] = several(lambda g: [g("CAST", [g.fed([[0, 1, -1, -7]])], None, "b")])
 
 
 def with_a_layer(case):
@@ -448,4 +464,5 @@ def with_a_layer(case):
 
 SHIELDED = {name: with_a_layer(HARMFUL[name]) for name in sorted(WITHOUT_RULE)}
 SHIELDED |= {"a spectrum": several(spectrum), "unread values": several(best_classes)}
+SHIELDED |= {"a variable": several(running_total)}
 """No rule mends these, so some of their ops must stay on the CPU."""

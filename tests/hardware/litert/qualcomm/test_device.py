@@ -9,6 +9,7 @@ from tests.graphs import RandomGraph, several
 from tests.hardware.litert.qualcomm.examples import CURABLE, EXAMPLES
 from tflite_tac.bundles.optimize import short_report
 from tflite_tac.emulation import emulated
+from tflite_tac.graph.builtin import TYPE_CODES
 from tflite_tac.hardware.registry import DEFAULT_PROFILE
 from tflite_tac.hardware.target import resolve_target
 from tflite_tac.placement.forecast import forecast_model
@@ -270,3 +271,21 @@ def test_the_next_command_is_for_the_stored_devices(kind, tmp_path):
     tflite_tac.annotate(model_bytes(EXAMPLES[kind][0].model), **NPU).save(path)
     advice = f"tflite-tac optimize {path} -o {tmp_path / 'm_npu.tflite'} --devices NPU,CPU"
     assert advice in tac("inspect", path).out
+
+
+def with_zero_state(g):
+    """As Keras writes it for a batch of any size."""
+    x = g.op("TANH", [g.data([-1, 4])])
+    sizes = g.op("SHAPE", [x], [2], dtype="INT32", out_type=TYPE_CODES["INT32"])
+    state = g.op("FILL", [sizes, g.constant(0.5)], [-1, 4], dtype="FLOAT32")
+    return [g.op("CONCATENATION", [x, state], [-1, 8], axis=1)]
+
+
+def test_optimize_fixes_the_sizes_that_compiling_would_fix():
+    data = model_bytes(several(with_zero_state).model)
+    result = tflite_tac.optimize(data, **NPU)
+    assert (result.report.forecast.cpu_ops, "static-shapes" in rules(result)) == (0, True)
+    assert [list(each.shape) for each in result.report.interface_changes] == [[1, 4], [1, 8]]
+    assert tflite_tac.verify(data, result.to_bytes()).passed
+    kept = tflite_tac.optimize(data, **NPU, skip_rule=["static-shapes"])
+    assert not kept.report.interface_changes

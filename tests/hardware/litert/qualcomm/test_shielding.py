@@ -7,7 +7,7 @@ import pytest
 
 import tflite_tac
 from tests.graphs import several
-from tests.hardware.litert.qualcomm.examples import EXAMPLES, SHIELDED
+from tests.hardware.litert.qualcomm.examples import EXAMPLES, SHIELDED, running_total
 from tflite_tac.bundles.optimize import short_report
 from tflite_tac.graph.facts import is_cpu_call, shielded_subgraphs
 from tflite_tac.serde.new_model import model_bytes
@@ -19,21 +19,6 @@ PINNED = {**NPU, "enforce_plan": True, "strategy": "greedy", "pin_type": ["NEG=C
 
 def chain(g):
     return [g("TANH", [g("NEG", [g("ABS", ["f 2x4"])])])]
-
-
-def running_total(g):
-    """A variable that is read before the NPU's ops and written after them."""
-    handle, start = g.tensor([], "RESOURCE"), g.tensor([], "RESOURCE")
-    g.add("VAR_HANDLE", [], [start], shared_name="total")
-    g.add("ASSIGN_VARIABLE", [start, g.constant(np.zeros((2, 4)))], [])
-    g.callees.append(replace(g.subgraph(), name="init"))
-    g.ops = []
-    g.add("CALL_ONCE", [], [], init_subgraph_index=1)
-    g.add("VAR_HANDLE", [], [handle], shared_name="total")
-    before = g.op("READ_VARIABLE", [handle], [2, 4], dtype="FLOAT32")
-    total = g("TANH", [g("ADD", [before, "f 2x4"])])
-    g.add("ASSIGN_VARIABLE", [handle, total], [])
-    return [g("NEG", [total])]
 
 
 def hidden(result):

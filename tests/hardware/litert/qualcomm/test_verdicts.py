@@ -34,7 +34,7 @@ def test_the_record_has_graphs_with_several_partitions():
 
 def test_every_hazard_that_was_run_has_examples():
     own = {rule.name for rule in QUALCOMM.hazards if rule.name.startswith("npu-")}
-    assert own - {"npu-resizable"} == set(EXAMPLES)
+    assert own - {"npu-resizable", "npu-dropped-initializer"} == set(EXAMPLES)
 
 
 @pytest.mark.parametrize("kind", EXAMPLES)
@@ -42,6 +42,12 @@ def test_a_hazard_is_reported_where_the_npu_goes_wrong(kind):
     assert kind in differential.forecast(recorded()[f"harmful {kind}"][0]).remarks
     assert result_of(f"harmful {kind}").endswith(", reported")
     assert result_of(f"harmless {kind}") == "right"
+
+
+def test_a_bare_initializer_is_lost():
+    model, _ = recorded()["harmful initializer"]
+    assert differential.forecast(model).remarks.startswith("npu-dropped-initializer")
+    assert result_of("harmful initializer") == "does not compile, reported"
 
 
 @pytest.mark.parametrize("name", VARIANTS)

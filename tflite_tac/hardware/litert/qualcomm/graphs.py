@@ -156,6 +156,27 @@ def inlined_results(graph: DelegatedGraph) -> Iterator[Found]:
 
 
 @rules.hazard(
+    "CALL_ONCE",
+    "npu-dropped-initializer",
+    LOAD_FAILURE,
+    "call it through an IF, from a subgraph of its own",
+    scope=SUBGRAPH,
+)
+def initializers(graph: DelegatedGraph) -> Iterator[Found]:
+    """It is in a composite, or beside other ops. LiteRT removes each op without operands from a
+    subgraph that it has cut a partition from, or has inlined a composite in."""
+    if positions := dropped_initializers(graph.model, graph.index):
+        yield Found("LiteRT drops it, so that the state is never set up", positions, positions)
+
+
+def dropped_initializers(model: Model, index: int) -> list[int]:
+    subgraph = model.subgraphs[index]
+    positions = list(subgraph.positions_of({"CALL_ONCE"}))
+    is_safe = not positions or (len(subgraph.ops) == 1 and index not in shielded_subgraphs(model))
+    return [] if is_safe else positions
+
+
+@rules.hazard(
     EVERY_OP, "npu-renumbered-subgraph", LOAD_FAILURE, "put its body last", scope=SUBGRAPH
 )
 def renumbered_subgraphs(graph: DelegatedGraph) -> Iterator[Found]:
