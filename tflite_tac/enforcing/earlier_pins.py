@@ -1,9 +1,10 @@
-"""Notice when a run hands the GPU an op that an earlier `--enforce-plan` kept off it."""
+"""Notice when a run hands an accelerator an op that an earlier `--enforce-plan` kept off it."""
 
 from contextlib import suppress
 
 from tflite_tac.errors import TacError
 from tflite_tac.graph import Model, Op
+from tflite_tac.graph.facts import shielded_subgraphs
 from tflite_tac.hardware.target import Target
 from tflite_tac.placement.calls import is_cpu_only
 from tflite_tac.placement.cut import unpackers
@@ -17,10 +18,13 @@ def freed_ops_warnings(stored: Model, start: Model, after: Candidate) -> list[st
     """`stored` is the file's model. `after` descends from `start`, which may have no calls."""
     target, filters = after.forecast.target, _enforced_filters(stored)
     held = {op.origin for each in stored.subgraphs if is_cpu_only(each) for op in each.ops}
+    if target.npu is not None:
+        hidden = (op for index in shielded_subgraphs(stored) for op in stored.subgraphs[index].ops)
+        held |= {op.origin for op in hidden}
     held |= {op.origin for op in _pinned_to_cpu(start, target, filters)}
     weights = [unpackers(each) for each in start.subgraphs] if held else []
     freed = {
-        (index, op): start.subgraphs[index].ops[op]
+        (index, op): (start.subgraphs[index].ops[op], target.names[device])
         for sites, devices in zip(after.sources, after.forecast.assignments, strict=True)
         for (index, op), device in zip(sites, devices, strict=True)
         if device != target.cpu
@@ -30,11 +34,11 @@ def freed_ops_warnings(stored: Model, start: Model, after: Candidate) -> list[st
     }
     if not freed:
         return []
-    first = next(iter(freed.values()))
+    first, name = next(iter(freed.values()))
     pins = " ".join(filters.flags) or "that run's pins and --inputs"
     return [
-        f"the GPU now gets {counted(len(freed), 'op')} that the file's enforced plan kept on the "
-        f"CPU, beginning with {first.label} {first.name[-80:]!r}; to keep that plan, give "
+        f"the {name} now gets {counted(len(freed), 'op')} that the file's enforced plan kept on "
+        f"the CPU, beginning with {first.label} {first.name[-80:]!r}; to keep that plan, give "
         f"--enforce-plan with {pins}"
     ]
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tflite_tac.graph.facts import shielded_subgraphs
 from tflite_tac.placement.calls import is_cpu_only
 from tflite_tac.placement.forecast import Forecast, Offer
 from tflite_tac.placement.partitions import connected
@@ -30,9 +31,10 @@ def blockers(forecast: Forecast) -> list[Blocker]:
     found: list[Blocker] = []
     if (device := forecast.main_accelerator) is None:
         return found
+    hidden = shielded_subgraphs(forecast.model) if device == forecast.target.npu else ()
     for index, table in enumerate(forecast.tables):
         offer, problem = forecast.offers[index][device], table.problem
-        if len(offer.kept) == len(offer.groups) or is_cpu_only(table.subgraph):
+        if len(offer.kept) == len(offer.groups) or is_cpu_only(table.subgraph) or index in hidden:
             continue
         ledger = Ledger(problem, forecast.assignments[index])
         own = _outwards(index, table, device, offer)

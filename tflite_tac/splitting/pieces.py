@@ -173,7 +173,8 @@ class _ChainBuilder:
             for tensor in tensors
             if target.profile.io_on_cpu or tensor not in self.ends
         ]
-        return sum(row[group.device] for row in rows) + sum(transfers) + device.startup
+        fixed = device.startup + self.table.problem.partition_costs.get(group.device, 0.0)
+        return sum(row[group.device] for row in rows) + sum(transfers) + fixed
 
     def _objections(self, piece: Piece) -> Iterator[tuple[int, str]]:
         """Why ops can't run on the piece's device, now that some of their inputs are a model's."""

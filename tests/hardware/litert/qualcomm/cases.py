@@ -15,7 +15,7 @@ from tests.graphs.ops import blocks
 from tests.graphs.ops.makers import MAKERS, Maker, Unfit, add_op
 from tests.hardware.litert.qualcomm import compiler, differential
 from tests.hardware.litert.qualcomm.examples import CURABLE, EXAMPLES, HARMFUL, SHIELDED
-from tflite_tac.graph.ops import COMPARISONS, CONVERSIONS, group
+from tflite_tac.graph.ops import COMPARISONS, CONVERSIONS, POOLS, group
 from tflite_tac.hardware.litert.qualcomm.kernels import CASTS, KERNELS
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
@@ -35,6 +35,8 @@ _MOVERS = str.split(
     """SLICE SPLIT SPLIT_V RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR DEPTH_TO_SPACE SPACE_TO_DEPTH
     TRANSPOSE_CONV SOFTMAX BATCH_MATMUL SUM REDUCE_MAX MIRROR_PAD"""
 )
+_ON_IMAGES = (*_FOLLOWERS, *_MOVERS)
+_ON_SIGNALS = (*_ON_IMAGES, *sorted(group(POOLS, "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV")) * 8)
 _IN_NETWORKS = (
     *(blocks.scale_or_shift, blocks.scale_or_shift, blocks.scale_or_shift, blocks.skip_connection),
     *(blocks.divided_by_constant, blocks.padded_layer, blocks.separable_convolution),
@@ -119,23 +121,29 @@ def _sized(op, seed):
     return sweep.single_op(op, seed)
 
 
-def _fusable(seed):
-    """A few of the ops that networks are made of, since the compiler merges neighbours."""
+def _fusable(kind, seed):
+    """A few of the ops that networks are made of, since the compiler merges neighbours. A signal is
+    an image of one row, as converters write a Conv1D's input."""
     for attempt in count():
-        g = _network_graph(f"fusable {seed} {attempt}")
+        g = _network_graph(f"{kind} {seed} {attempt}")
         g.windows, g.strides = [(n, n) for n in (1, 1, 2, 3, 3, 5)], [(1, 1), (1, 1), (2, 2)]
         side, channels = g.pick(6, 8, 14), g.pick(1, 3, 3, 8, 16, 24, 32, 40, 64)
-        x = g.data(g.pick(*[(1, side, side, channels)] * 3, (1, side, channels), (1, channels)))
+        shape = g.pick(*[(1, side, side, channels)] * 3, (1, side, channels), (1, channels))
+        if kind == "signal":
+            shape = 1, 1, g.pick(8, 16, 25, 32, 50, 64, 96, 128, 250, 400), channels
+            g.windows = [(1, n) for n in (1, 2, 3, 3, 4, 5, 7, 9, 10, 16, 31)]
+            g.strides = [(1, n) for n in (1, 1, 1, 2, 2, 3, 4, 5)]
+        x = g.data(shape)
         with suppress(Unfit, ValueError):
             for _ in range(g.number(2, 4)):
                 if g.chance(0.5):
                     x = g.pick(*_IN_NETWORKS)(g, x)
-                elif MAKERS[op := g.pick(*_FOLLOWERS, *_MOVERS)].fits(x):
+                elif MAKERS[op := g.pick(*_ON_SIGNALS if kind == "signal" else _ON_IMAGES)].fits(x):
                     x = add_op(g, op, x)[0]
                 if x.elements > _MOST_ELEMENTS:
                     raise Unfit
             if g.ops:
-                return replace(_finished(g), name=f"fusable {seed}")
+                return replace(_finished(g), name=f"{kind} {seed}")
 
 
 def _network_graph(seed):
@@ -205,8 +213,8 @@ def by_name(name):
     kind, seed = name.split()
     if kind == "whole":
         return whole.whole_graph(seed)
-    if kind == "fusable":
-        return _fusable(seed)
+    if kind in ("fusable", "signal"):
+        return _fusable(kind, seed)
     if kind == "cast":
         source, result, rank = seed.split("-")
         return replace(_cast(source, result, (1, 2, 4, 5, 25)[-int(rank) :]), name=name)
@@ -227,4 +235,5 @@ def sized_names(seed, each_op):
     """These are too large to be recorded."""
     ops = [op for op in _MAKERS if op in KERNELS for _ in range(max(_MAKERS[op].weight, 1))]
     alone = [f"{op} sized-{seed}-{at}-{n}" for n in range(each_op) for at, op in enumerate(ops)]
-    return [*alone, *(f"fusable {seed}-{number}" for number in range(len(alone)))]
+    joined = (f"{kind} {seed}-{n}" for kind in ("fusable", "signal") for n in range(len(alone)))
+    return [*alone, *joined]

@@ -27,6 +27,7 @@ SOC, SOC_NUMBER, HEXAGON = "SM8750", "69", "79"
 """The Snapdragon 8 Elite of the Galaxy S25 Ultra."""
 
 CANNOT_RUN = "no app could run the compiled model"
+CRASHES = "it crashes"
 _EMPTY = Subgraph("", (), (), ())
 
 _COUNTS = re.compile(r"subgraph<(\d+)>, selected (\d+) ops, from a total of (\d+) ops. \D+(\d+)")
@@ -62,7 +63,7 @@ def isolated(function, *arguments):
         return _child().submit(function, *arguments).result(_LIMIT_SECONDS)
     except BrokenProcessPool:
         _child.cache_clear()
-        raise Fails("it crashes") from None
+        raise Fails(CRASHES) from None
     except (RuntimeError, ValueError) as error:
         raise Fails(str(error)[:400]) from None
 
@@ -105,7 +106,7 @@ class _Compiled:
                     state = self.run(op.called_subgraphs[1], state)
                 values |= zip(op.outputs, state, strict=True)
             else:
-                raise Fails(f"a partition inside {op.type} can't be simulated")
+                raise Fails(f"{CANNOT_RUN}: {op.type} calls a partition")
         return self._worked_out(subgraph.outputs, earlier, values)
 
     def _reaches_the_npu(self, call) -> bool:

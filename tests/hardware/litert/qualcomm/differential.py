@@ -157,10 +157,13 @@ def _compiled(cases, known, path):
 
 def _judged(work, index, case):
     subgraph = case.model.subgraphs[0]
+    expected = None
     try:
         expected = _on_cpu(case)
         found = compiler.isolated(compiler.simulated, work, index, _inputs(case))
     except compiler.Fails as failure:
+        if expected is not None and str(failure) == compiler.CRASHES:
+            return {"remarks": str(failure), "wrong": True}
         return {"remarks": str(failure), "compiles": compiler.CANNOT_RUN not in str(failure)}
     ops = (op for each in case.model.subgraphs for op in each.ops)
     steps = sum(any(tensor.is_quantized for tensor in op.tensors) for op in ops)

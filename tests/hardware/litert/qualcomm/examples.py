@@ -256,6 +256,13 @@ def dilated_stem(g):
     return [g("CONV_2D", [x, "cf 8x1x1x8", "cf 8"], **STRIDE_1)]
 
 
+def dilated_row(g):
+    """As PyTorch's Conv1d with padding is converted."""
+    x = g("PAD", [g("TANH", ["f 1x1x32x16"]), [[0, 0], [0, 0], [8, 8], [0, 0]]], "1x1x48x16")
+    options = {"padding": 1, "dilation_w_factor": 8, **STRIDE_1}
+    return [g("CONV_2D", [x, "cf 8x1x3x16", "cf 8"], "1x1x32x8", **options)]
+
+
 def normalized_image(channels):
     operands = [f"f 1x8x8x{channels}", f"cf {channels}"]
     return several(lambda g: [g("MUL", [g("ADD", operands), g.constant(0.5)])])
@@ -322,6 +329,20 @@ def running_total(g):
     return [g("NEG", [total])]
 
 
+def pooled_volume(body):
+    def build(g):
+        own = RandomGraph(prefix="body/")
+        largest = own.op(body, [own.data([]), own.data([])])
+        g.callees.append(replace(own.subgraph(largest), name="body"))
+        options = dict.fromkeys(("window_dimensions", "window_strides"), (1, 2, 2, 2))
+        options |= dict.fromkeys(("base_dilations", "window_dilations"), (1,) * 4)
+        options |= {"padding": (0,) * 8, "body_subgraph_index": 1}
+        inputs = [g("TANH", ["f 1x4x4x4"]), g.constant(-np.inf)]
+        return [g.op("STABLEHLO_REDUCE_WINDOW", inputs, [1, 2, 2, 2], **options)]
+
+    return several(build)
+
+
 def pair(make, harmful, harmless):
     return make(harmful), make(harmless)
 
@@ -333,6 +354,7 @@ EXAMPLES = {
     "npu-unread-result": pair(halves, 1, 2),
     "npu-inlined-result": (composite("other", with_idle_op), composite("other", layer_norm)),
     "npu-renumbered-subgraph": pair(norm_and_branch, True, False),
+    "npu-compiled-body": pair(pooled_volume, "MAXIMUM", "STABLEHLO_MAXIMUM"),
     "npu-norm-axes": pair(partial(composite, "odml.group_norm"), one_group, layer_norm),
     "npu-partition-input": pair(
         lambda x: one("RESHAPE", [f"{x} 1x4x3x2x8", [24, 8]], "24x8"), "q", "u"
@@ -376,9 +398,13 @@ EXAMPLES = {
         lambda n: padded_for("CONV_2D", [[0, 0], [n, n], [n, n], [0, 0]]), 3, 2
     ),
     "npu-max-pool": pair(lambda n: windowed("MAX_POOL_2D", "f 1x14x14x64", (n, n), 2), 7, 3),
+    "npu-pool-remainder": pair(
+        lambda n: windowed("MAX_POOL_2D", f"q 1x{n}x{n}x8", (8, 8), 8, 1), 34, 32
+    ),
     "npu-narrow-convolution": pair(
         lambda n: windowed("CONV_2D", "f 1x16x10x1", (4, n, 4, 1), 2), 10, 8
     ),
+    "npu-padded-row": pair(lambda n: windowed("CONV_2D", "f 1x1x32x8", (8, 1, n, 8), 1), 11, 9),
     "npu-depth-multiplier": pair(
         lambda stride: windowed("DEPTHWISE_CONV_2D", "q 1x7x7x16", (1, 3, 3, 64), stride, 1), 3, 2
     ),
@@ -414,6 +440,7 @@ VARIANTS = {
     "a root of zero": power(0.5),
     "the mean of a padded map": several(padded_mean),
     "an idle axis of flags": several(any_true),
+    "the maximum of one value": one("REDUCE_MAX", ["q 1x1x128x8", [0, 1]], "128x8"),
     "two pads": several(two_pads),
     "a remainder at rank 5": one("FLOOR_MOD", ["i 2x2x2x2x3", [3, 5, 7]]),
     "an op that nothing reads": several(lambda g: [g("TANH", ["f 2x4"]), g("ABS", ["f 2x4"])][:1]),
@@ -423,6 +450,9 @@ VARIANTS = {
         "GATHER_ND", ["f 12x12x16", [[n] for n in (0, 0, *range(12), 11)]], "15x12x16"
     ),
     "a long row": windowed("CONV_2D", "f 1x40x64x1", (8, 1, 9, 1), 1),
+    "a signal of three channels": windowed("CONV_2D", "f 1x1x64x3", (16, 1, 9, 3), 1, padding=1),
+    "a dilated row": several(dilated_row),
+    "a long filter": windowed("CONV_2D", "f 1x1x64x1", (16, 1, 33, 1), 1),
     "a long depthwise window": windowed("DEPTHWISE_CONV_2D", "f 1x16x16x64", (1, 9, 9, 64), 2),
     "overlapping averages": windowed("AVERAGE_POOL_2D", "f 1x384x7x1", (5, 5), 1, padding=1),
     "weights in blocks": several(in_blocks),
@@ -448,6 +478,7 @@ WITHOUT_RULE = {
 }
 HARMFUL = {kind: harmful for kind, (harmful, _) in EXAMPLES.items()} | VARIANTS
 CURABLE = {name: case for name, case in HARMFUL.items() if name not in WITHOUT_RULE}
+del CURABLE["npu-compiled-body"]
 CURABLE |= REFUSED | {"a dilated first layer": several(dilated_stem)}
 CURABLE["negative flags"] = several(lambda g: [g("CAST", [g.fed([[0, 1, -1, -7]])], None, "b")])
 
@@ -464,5 +495,5 @@ def with_a_layer(case):
 
 SHIELDED = {name: with_a_layer(HARMFUL[name]) for name in sorted(WITHOUT_RULE)}
 SHIELDED |= {"a spectrum": several(spectrum), "unread values": several(best_classes)}
-SHIELDED |= {"a variable": several(running_total)}
+SHIELDED |= {"a variable": several(running_total), "a window": HARMFUL["npu-compiled-body"]}
 """No rule mends these, so some of their ops must stay on the CPU."""

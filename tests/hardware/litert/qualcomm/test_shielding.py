@@ -117,3 +117,18 @@ def test_the_gpu_gets_back_what_was_hidden_from_the_npu():
     once = tflite_tac.annotate(model_bytes(several(chain).model), **PINNED)
     again = tflite_tac.annotate(once.to_bytes(), enforce_plan=True, strategy="greedy")
     assert (hidden(again), again.report.forecast.cpu_ops) == ([], 0)
+
+
+def test_a_hidden_op_is_no_blocker_and_its_release_is_told():
+    once = tflite_tac.annotate(model_bytes(several(chain).model), **PINNED).to_bytes()
+    assert not tflite_tac.inspect(once).blockers
+    again = tflite_tac.annotate(once, **PINNED | {"pin_type": []})
+    assert any("the NPU now gets 1 op" in each for each in again.report.warnings)
+
+
+def test_a_piece_pays_for_its_partition():
+    data = model_bytes(several(chain).model)
+    (signature,) = tflite_tac.split(data, **NPU, strategy="greedy").manifest.signatures
+    assert signature.pieces[0].estimate == pytest.approx(
+        tflite_tac.inspect(data, **NPU).forecast.cost, rel=1e-4
+    )

@@ -47,6 +47,21 @@ def test_a_large_window_on_few_channels(g):
     return g.op("CONV_2D", inputs, [1, 6, 3, 2], stride_h=2, stride_w=2)
 
 
+@fires("crop-before-pool", gpu=False, tolerance=0)
+def test_a_pool_that_leaves_pixels_over(g):
+    source = g.data([1, g.number(8, 11), g.number(9, 11), 3], g.pick("FLOAT32", "INT8"))
+    options = dict.fromkeys(("filter_height", "filter_width", "stride_h", "stride_w"), 4)
+    pool = g.pick("AVERAGE_POOL_2D", "MAX_POOL_2D")
+    return g.op(pool, [source], [1, 2, 2, 3], padding=1, **options)
+
+
+@fires("pad-beforehand", gpu=False)
+def test_a_long_window_on_a_short_row(g):
+    inputs = [g.data([1, 1, 16, 3]), g.filter([2, 1, g.number(4, 9), 3]), g.weights([2])]
+    options = {"stride_h": 1, "stride_w": 1, "dilation_w_factor": g.pick(1, 3)}
+    return g.op("CONV_2D", inputs, [1, 1, 16, 2], **options)
+
+
 @fires("nearest-to-gather", gpu=False, tolerance=0)
 def test_sizes_at_which_pixels_tie(g):
     mode, *sizes = g.pick(
@@ -73,5 +88,7 @@ def test_a_resize_that_changes_the_scale(g):
 
 test_declines = declines_ops(
     ("pool-to-depthwise", "not FLOAT32", "AVERAGE_POOL_2D", [("INT8", *IMAGE)], IMAGE, {}),
+    ("pad-beforehand", "does not pad", "CONV_2D", [IMAGE], IMAGE, {"padding": 1}),
+    ("crop-before-pool", "every pixel", "MAX_POOL_2D", [IMAGE], IMAGE, {"padding": 0}),
     ("stride-by-slice", "no stride", "MAX_POOL_2D", [IMAGE], IMAGE, {"stride_h": 1, "stride_w": 1}),
 )

@@ -51,6 +51,11 @@ def test_a_cast_to_bool(g):
     return g.op("CAST", [g.fed([0, 0.25, -3, 1], g.pick("FLOAT32", "INT32"))], dtype="BOOL")
 
 
+@fires("body-to-stablehlo", gpu=False)
+def test_an_op_of_two_scalars(g):
+    return g.op(g.pick("ADD", "MUL", "MAXIMUM", "MINIMUM"), [g.data([]), g.data([])])
+
+
 @fires("clamp-exponent", gpu=False)
 def test_a_power_of_a_large_negative_number(g):
     return g.op("EXP", [g.fed([1, 0, -20, -90, -1e9], "FLOAT32")])

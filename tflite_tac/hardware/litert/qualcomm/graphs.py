@@ -27,6 +27,7 @@ _KNOWN_TYPES = group(
 _VARIABLE, _SPARSE = "a variable tensor", "sparse weights"
 _IN_BLOCKS = "weights that are quantized in blocks"
 _UNREADABLE = _VARIABLE, _SPARSE, _IN_BLOCKS
+_READ_THEIR_BODY = group("STABLEHLO_REDUCE_WINDOW STABLEHLO_SCATTER")
 _NORMS = group("composite:odml.rms_norm composite:odml.group_norm composite:odml.l2_norm")
 
 
@@ -180,7 +181,7 @@ def dropped_initializers(model: Model, index: int) -> list[int]:
     EVERY_OP, "npu-renumbered-subgraph", LOAD_FAILURE, "put its body last", scope=SUBGRAPH
 )
 def renumbered_subgraphs(graph: DelegatedGraph) -> Iterator[Found]:
-    """A composite's body comes before a subgraph that a loop, a branch or a CALL_ONCE calls."""
+    """A composite's body comes before a subgraph that another op calls, such as a loop."""
     subgraph, model = graph.subgraph, graph.model
     if not (composites := subgraph.positions_of({"STABLEHLO_COMPOSITE"})):
         return
@@ -193,8 +194,30 @@ def renumbered_subgraphs(graph: DelegatedGraph) -> Iterator[Found]:
 
 def _last_numbered(model: Model) -> int:
     callers = (each for at, each in enumerate(model.subgraphs) if model.callees[at])
-    calls = (op for each in callers for op in each.ops_of({"IF", "WHILE", "CALL_ONCE"}))
+    calls = (op for each in callers for op in each.ops if op.type != "STABLEHLO_COMPOSITE")
     return max((index for op in calls for index in op.called_subgraphs), default=0)
+
+
+@rules.hazard(
+    EVERY_OP,
+    "npu-compiled-body",
+    LOAD_FAILURE,
+    "use the op's StableHLO form, which the plugin refuses",
+    scope=SUBGRAPH,
+    evidence="the body is compiled; that its caller then fails is read in the source",
+)
+def compiled_bodies(graph: DelegatedGraph) -> Iterator[Found]:
+    """It is the body of a window reduction or a StableHLO scatter, as from PyTorch's MaxPool3d. The
+    CPU's kernel never runs that body, and only looks which op is in it."""
+    if graph.taken and graph.index in named_bodies(graph.model):
+        message = "the plugin compiles it, and its caller no longer knows which op it was"
+        yield Found(message, graph.taken, sorted(graph.taken))
+
+
+def named_bodies(model: Model) -> set[int]:
+    callers = (each for at, each in enumerate(model.subgraphs) if model.callees[at])
+    calls = (op for each in callers for op in each.ops_of(_READ_THEIR_BODY))
+    return {index for op in calls for index in op.called_subgraphs}
 
 
 @rules.hazard(_NORMS, "npu-norm-axes", WRONG_OUTPUT, "inline the composite", scope=SUBGRAPH)

@@ -30,7 +30,8 @@ _LOGICAL = group("REDUCE_ALL REDUCE_ANY")
 _NEVER_RANK_5 = group(_LOGICAL, "FLOOR_MOD")
 _TYPES_BELOW_RANK_5 = ("BOOL", "FLOAT32"), ("UINT8", "FLOAT32"), ("INT16", "INT16")
 
-MISREAD_AXES = group(_LOGICAL, "SUM MEAN")
+PICK_A_VALUE = group(_LOGICAL, "REDUCE_MAX REDUCE_MIN")
+MISREAD_AXES = group(PICK_A_VALUE, "SUM MEAN")
 ABSORB_CLAMPS = group("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED ADD SUB MUL")
 TWO_SIDED = {
     "RELU6": CLAMPS[Activation.RELU6],
@@ -137,12 +138,15 @@ def rank_5(node: Node) -> str | None:
 )
 def reduced_axes(node: Node) -> str | None:
     """A SUM drops its axes, and does not list them in ascending order. Or an axis has size 1, and
-    the data is BOOL, or is INT16 with further axes, as in every LayerNorm from PyTorch."""
+    the data is BOOL, or is INT16 with further axes, as in every LayerNorm from PyTorch. Or a
+    quantized maximum or minimum has no other axis."""
     shape = node["input"].shape
     axes = [axis % len(shape) for axis in node["axes"].ints() or () if shape]
     is_unsorted = node.key == "SUM" and axes != sorted(axes) and not node.options.get("keep_dims")
     is_touchy = node.key in _LOGICAL or (node.output.dtype == "INT16" and len(axes) > 1)
     is_idle = is_touchy and any(shape[axis] == 1 for axis in axes)
+    if node.key in PICK_A_VALUE and node.output.is_quantized:
+        is_idle |= bool(axes) and all(shape[axis] == 1 for axis in axes)
     return f"it misreads the axes {axes}" if is_unsorted or is_idle else None
 
 

@@ -23,6 +23,7 @@ _IGNORE_GARBAGE = group("ADD RESHAPE FULLY_CONNECTED")
 _FEW_CHANNELS = 4
 _LONGEST_WINDOW = 8
 _FEW_TERMS = 32
+_PARTS = 8
 
 
 def strides_of(op: Op) -> tuple[int, int]:
@@ -46,6 +47,13 @@ def padding_of(op: Op) -> list[int]:
         return [0] * len(sizes)
     axes = zip(sizes, window_of(op), strides_of(op), dilations_of(op), strict=False)
     return [max((taps - 1) * gap - (size - 1) % step, 0) for size, taps, step, gap in axes]
+
+
+def remainders_of(op: Op) -> list[int]:
+    """How many rows and columns lie beyond the last window of a pool that does not pad."""
+    axes = zip(op.present_inputs[0].shape[1:3], window_of(op), strides_of(op), strict=False)
+    is_valid = op.options.get("padding") == Padding.VALID
+    return [(size - taps) % step if is_valid else 0 for size, taps, step in axes]
 
 
 def _channels(node: Node) -> int:
@@ -73,6 +81,13 @@ def max_pool(node: Node) -> str | None:
     return "it may go wrong with such a window" if is_odd and node.output.dtype in FLOATS else None
 
 
+@rules.hazard(POOLS, "npu-pool-remainder", WRONG_OUTPUT, "slice those pixels off first")
+def pool_remainder(node: Node) -> str | None:
+    """Its window is longer than 3, and leaves pixels over at the end, as 4 does of 18."""
+    is_odd = max(window_of(node.op)) > 3 and any(remainders_of(node.op))
+    return "it may crash or go wrong if its windows leave pixels over" if is_odd else None
+
+
 @rules.hazard("CONV_2D", "npu-narrow-convolution", WRONG_OUTPUT, "pad the input to 8 channels")
 def narrow_convolution(node: Node) -> str | None:
     """It is float and has at most 4 input channels. It is dilated, or has a stride of 2 and a
@@ -80,12 +95,28 @@ def narrow_convolution(node: Node) -> str | None:
     window, strides = window_of(node.op), strides_of(node.op)
     if node.output.dtype not in FLOATS or _channels(node) > _FEW_CHANNELS or len(window) != 2:
         return None
-    is_long, is_row = max(window) > _LONGEST_WINDOW, node["input"].shape[1:2] == window[:1] == (1,)
-    is_short_sum = window[0] * window[1] * _channels(node) <= _FEW_TERMS and not is_row
+    is_long = max(window) > _LONGEST_WINDOW
+    is_short_sum = window[0] * window[1] * _channels(node) <= _FEW_TERMS
     is_wrong = is_long and (strides == (2, 2) or (strides == (1, 1) and is_short_sum))
     if is_wrong or max(dilations_of(node.op)) > 1:
         return "it may go wrong with such a window on so few channels"
     return None
+
+
+@rules.hazard("CONV_2D", "npu-padded-row", WRONG_OUTPUT, "use PAD, and put another op behind it")
+def padded_row(node: Node) -> str | None:
+    """It is float and keeps the length of a single row or column, which is a multiple of 8. It or a
+    PAD adds over an eighth of that on a side, as a long or dilated Conv1D may do."""
+    old, new, own = node["input"].shape[1:3], node.output.shape[1:3], padding_of(node.op)
+    if node.output.dtype not in FLOATS or len(old) != 2 or len(new) != 2 or 1 not in new:
+        return None
+    axis = int(new[0] == 1)
+    added, length = own[axis] + old[axis] - new[axis], new[axis]
+    if strides_of(node.op)[axis] > 1 or length % _PARTS or (added + 1) // 2 <= length // _PARTS:
+        return None
+    producer, source = node.look_around().producer, node["input"]
+    is_padded = any(own) or made_by(producer, source, (*_PADS, "CONCATENATION"))
+    return "it goes wrong with so much padding on so short a row" if is_padded else None
 
 
 @rules.hazard(

@@ -6,9 +6,11 @@ import numpy as np
 
 from tflite_tac.analysis.dims import dims, fixed, with_size
 from tflite_tac.graph import Op, Padding, Tensor
+from tflite_tac.graph.ops import POOLS
 from tflite_tac.hardware.litert.qualcomm.windows import (
     dilations_of,
     padding_of,
+    remainders_of,
     strides_of,
     window_of,
 )
@@ -39,6 +41,18 @@ def pool_to_depthwise(op: Op, build: Builder) -> Tensor:
     return build.op("MUL", [sums, factors], shape, fused_activation_function=op.activation)
 
 
+@rule("crop-before-pool", POOLS, mends="npu-pool-remainder")
+def crop_before_pool(op: Op, build: Builder) -> Tensor:
+    """The rows and columns that no window of a pool reaches are sliced off."""
+    (source,) = operands(op, 1)
+    if not any(remainders := remainders_of(op)):
+        raise Declined("its windows reach every pixel")
+    cuts = [AxisSlice(size) for size in dims(source)]
+    for axis, size, left in zip((1, 2), fixed(*dims(source)[1:3]), remainders, strict=True):
+        cuts[axis] = AxisSlice(size, 0, size - left)
+    return clone_op(op, build, [sliced(build, source, cuts)])
+
+
 @rule("pad-input-channels", "CONV_2D", mends="npu-narrow-convolution")
 def pad_input_channels(op: Op, build: Builder) -> Tensor:
     """The input and the weights of a float CONV_2D are padded with zeros to 8 channels."""
@@ -52,6 +66,19 @@ def pad_input_channels(op: Op, build: Builder) -> Tensor:
         for each in (source, weights)
     )
     return clone_op(op, build, [*padded, *op.inputs[2:]])
+
+
+@rule("pad-beforehand", "CONV_2D", mends="npu-padded-row")
+def pad_beforehand(op: Op, build: Builder) -> Tensor:
+    """The padding of a float CONV_2D becomes a PAD."""
+    source = float_input(op)
+    fixed(*dims(source)[1:3])
+    if not any(amounts := padding_of(op)):
+        raise Declined("it does not pad")
+    edges = [[0, 0], *([amount // 2, (amount + 1) // 2] for amount in amounts), [0, 0]]
+    shape = [size + sum(edge) for size, edge in zip(dims(source), edges, strict=True)]
+    padded = build.op("PAD", [source, build.ints(edges)], shape)
+    return clone_op(op, build, [padded, *op.inputs[1:]], padding=Padding.VALID)
 
 
 @rule(

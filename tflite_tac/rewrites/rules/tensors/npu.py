@@ -14,6 +14,7 @@ from tflite_tac.hardware.litert.qualcomm.hazards import (
     ABSORB_CLAMPS,
     LAST_EXPONENT,
     MISREAD_AXES,
+    PICK_A_VALUE,
     TWO_SIDED,
     lone_bound,
 )
@@ -25,6 +26,13 @@ from tflite_tac.rewrites.engine.builder import Builder, Declined, ints_of, opera
 from tflite_tac.rewrites.engine.rule import rule
 
 _WHOLE_NUMBERS = Quantization((1.0,), (0,))
+_IN_STABLEHLO = {
+    "ADD": "STABLEHLO_ADD",
+    "MUL": "STABLEHLO_MULTIPLY",
+    "MAXIMUM": "STABLEHLO_MAXIMUM",
+    "MINIMUM": "STABLEHLO_MINIMUM",
+    "LOGICAL_AND": "STABLEHLO_AND",
+}
 
 
 @rule("dequantize-weights", LAYERS, book=QUALCOMM_NPU)
@@ -137,6 +145,15 @@ def cast_to_not_equal(op: Op, build: Builder) -> Tensor:
     return build.op("NOT_EQUAL", [source, filled(build, 0, source)], dims(source), dtype="BOOL")
 
 
+@rule("body-to-stablehlo", _IN_STABLEHLO, mends="npu-compiled-body")
+def body_to_stablehlo(op: Op, build: Builder) -> Tensor:
+    """The one op in the body of a window reduction or a scatter gets its StableHLO type."""
+    left, right = operands(op, 2)
+    if op.activation or left.shape != right.shape or left.is_quantized:
+        raise Declined("it has an activation, broadcasts or is quantized")
+    return build.op(_IN_STABLEHLO[op.type], [left, right], dims(left))
+
+
 @rule("clamp-exponent", "EXP", mends="npu-exp-range")
 def clamp_exponent(op: Op, build: Builder) -> Tensor:
     """The input of EXP is raised to -88, where the result is 0 for every purpose."""
@@ -151,7 +168,8 @@ def plain_axes(op: Op, build: Builder) -> Tensor:
     source, axes = operands(op, 2)
     shape, given = dims(source), sorted({normal_axis(axis, source.rank) for axis in ints_of(axes)})
     plain = tuple([axis for axis in given if shape[axis] != 1] or given[:1])
-    if source.dtype == "BOOL" and all(shape[axis] == 1 for axis in plain):
+    is_copy = op.type in PICK_A_VALUE and source.quantization == op.outputs[0].quantization
+    if is_copy and all(shape[axis] == 1 for axis in plain):
         return build.reshape(source, dims(op.outputs[0]))
     if plain == ints_of(axes):
         raise Declined("they are plain already")
@@ -185,7 +203,8 @@ def bounds_for_masks(op: Op, build: Builder) -> Tensor:
 @rule(
     "copy-input",
     group(MERGE_PADDING, READ_INPUTS_WRONGLY, "MUL"),
-    mends="npu-partition-input npu-reshaped-rows npu-merged-padding npu-shift-and-scale",
+    mends="""npu-partition-input npu-reshaped-rows npu-merged-padding npu-padded-row
+    npu-shift-and-scale""",
 )
 def copy_input(op: Op, build: Builder) -> Tensor:
     """An op's input passes through a MAXIMUM with itself, so that the compiler does not merge the
