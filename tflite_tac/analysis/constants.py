@@ -359,10 +359,11 @@ def dequantized(tensor: Tensor) -> NDArray[Any]:
         along = [-1]
     scale, zero = (np.reshape(np.array(x, "f4"), along) for x in (found.scale, found.zero_point))
     with np.errstate(all="ignore"):
-        return np.asarray((_stored_values(tensor).astype("f4") - zero) * scale)
+        return np.asarray((stored_values(tensor).astype("f4") - zero) * scale)
 
 
-def _stored_values(tensor: Tensor) -> NDArray[Any]:
+def stored_values(tensor: Tensor) -> NDArray[Any]:
+    """A constant's values as they are stored, with INT4 unpacked. Raises Unknown if it can't."""
     if tensor.dtype != "INT4" or tensor.data is None or tensor.sparsity:
         if (values := tensor.values()) is None:
             raise Unknown(f"{tensor.name!r} is not a plain constant")

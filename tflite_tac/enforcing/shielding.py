@@ -4,7 +4,7 @@ LiteRT hides the body of an `odml.cpu_call` from the plugin, and inlines it once
 cut. So the compiled model has no call left, and its CPU ops keep XNNPACK.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from tflite_tac.enforcing.arrangement import Arrangement, CallCutter
@@ -13,10 +13,11 @@ from tflite_tac.errors import UsageError
 from tflite_tac.graph import Model, Subgraph
 from tflite_tac.graph.builder import GraphBuilder
 from tflite_tac.graph.builtin import TYPE_CODES
-from tflite_tac.graph.edit import with_ops
+from tflite_tac.graph.edit import rewired, with_ops
+from tflite_tac.graph.facts import is_cpu_call
+from tflite_tac.hardware.litert.common.terms import VALIDATION_PREFIX
 from tflite_tac.hardware.litert.qualcomm.graphs import dropped_initializers, unknown_tensor
 from tflite_tac.placement.calls import TOKEN, call, partition_calls
-from tflite_tac.placement.forecast import Forecast
 from tflite_tac.placement.plan import Plan, lifted_pins
 from tflite_tac.placement.problem import Assignment
 from tflite_tac.placement.table import CostTable
@@ -63,7 +64,7 @@ def _following(start: Candidate, npu: int) -> Candidate:
     assignments = [list(each) for each in start.plan.assignments]
     while True:
         own = (index for index, table in enumerate(forecast.tables) if not table.caller)
-        layouts = {i: found for i in own if (found := _layout(forecast, i, assignments[i], npu))}
+        layouts = {i: found for i in own if (found := _layout(start, i, assignments[i], npu))}
         after = start.after(raised := with_partitions_raised(forecast.model, layouts, shields=True))
         sites = {
             raised.sources[index][op]
@@ -72,21 +73,22 @@ def _following(start: Candidate, npu: int) -> Candidate:
         }
         if not (leaving := [(i, op) for i, op in sites if assignments[i][op] == npu]):
             after = after.after(_with_results_read(after.model))
-            after = after.after(_with_initializers_apart(after.model))
+            after = after.after(_with_ops_apart(after.model, _kept_off_the_gpu(after)))
             after = after.after(replace(with_bodies_last(after.forecast), steps=()))
             return after.after(with_true_metadata(after.model, forecast.model))
         for index, op in leaving:
             assignments[index][op] = forecast.target.cpu
 
 
-def _layout(forecast: Forecast, index: int, planned: Assignment, npu: int) -> Arrangement | None:
+def _layout(start: Candidate, index: int, planned: Assignment, npu: int) -> Arrangement | None:
     """None if the plugin follows the plan by itself."""
+    forecast = start.forecast
     table, cpu = forecast.tables[index], forecast.target.cpu
-    ops, stock = table.subgraph.ops, forecast.assignments[index]
-    is_fatal = [any(map(unknown_tensor, op.tensors)) for op in ops]
+    ops, stock, pinned = table.subgraph.ops, forecast.assignments[index], _at_risk(start, index)
+    must_hide = [at in pinned or any(map(unknown_tensor, op.tensors)) for at, op in enumerate(ops)]
     is_barred = [(index, npu, op) in forecast.barred for op in range(len(ops))]
     wanted = [npu if device == npu else cpu for device in planned]
-    if not any(is_fatal) and all(
+    if not any(must_hide) and all(
         (op in table.problem.idle and not is_barred[op]) or wanted[op] == npu
         for op, device in enumerate(stock)
         if device == npu
@@ -97,7 +99,7 @@ def _layout(forecast: Forecast, index: int, planned: Assignment, npu: int) -> Ar
     called = [
         group
         for group in groups
-        if group.device != npu and any(is_fatal[op] or stock[op] == npu for op in group.positions)
+        if group.device != npu and any(must_hide[op] or stock[op] == npu for op in group.positions)
     ]
     for group in called:
         written = (tensor for at in group.ops for tensor in ops[at].outputs)
@@ -126,19 +128,43 @@ def _with_results_read(model: Model) -> PassResult:
     return PassResult(replace(model, subgraphs=tuple(subgraphs)), sources)
 
 
-def _with_initializers_apart(model: Model) -> PassResult:
-    """LiteRT takes a CALL_ONCE for dead code in each subgraph that it edits. So each moves to a
-    subgraph that has nothing else, which an IF calls."""
+def _at_risk(candidate: Candidate, index: int) -> set[int]:
+    """The ops that are pinned to the CPU, and that a GPU behind the NPU would accept."""
+    target, table = candidate.forecast.target, candidate.forecast.tables[index]
+    if target.gpu is None:
+        return set()
+    pinned = (at for at, device in candidate.pins[index].items() if device == target.cpu)
+    return {at for at in pinned if not table.verdicts[target.gpu][at].refusals}
+
+
+def _kept_off_the_gpu(after: Candidate) -> set[int]:
+    bodies = (body for calls in partition_calls(after.model).values() for body in calls.values())
+    return {body for body in bodies if _at_risk(after, body)}
+
+
+def _with_ops_apart(model: Model, cpu_only: Collection[int]) -> PassResult:
+    """Some ops move to a subgraph that has nothing else, which an IF calls.
+
+    LiteRT takes a CALL_ONCE for dead code in each subgraph that it edits. And the GPU would take
+    one of the `cpu_only` bodies once that is inlined, unless it lands where no delegate goes.
+    """
     subgraphs = list(model.subgraphs)
     sources = [[(index, at) for at in range(len(each.ops))] for index, each in enumerate(subgraphs)]
     for index, subgraph in enumerate(model.subgraphs):
-        if positions := dropped_initializers(model, index):
-            ops = list(subgraph.ops)
-            for at in positions:
-                subgraphs.append(Subgraph(f"initialize_{len(subgraphs)}", (), (), (ops[at],)))
-                sources.append([(index, at)])
-                ops[at] = call(len(subgraphs) - 1, [], [])
-            subgraphs[index] = replace(subgraph, ops=tuple(ops))
+        ops, names = list(subgraph.ops), dict.fromkeys(dropped_initializers(model, index), "")
+        for at, op in enumerate(ops):
+            if is_cpu_call(op) and op.called_subgraphs[0] in cpu_only:
+                names[at] = VALIDATION_PREFIX
+        for at, prefix in names.items():
+            op, sources = ops[at], [*sources, [(index, at)]]
+            inputs = [tensor for tensor in op.present_inputs if not tensor.is_constant]
+            own = {tensor: replace(tensor, origin=None) for tensor in (*inputs, *op.outputs)}
+            alone = Subgraph(f"{prefix}apart_{len(subgraphs)}", tuple(inputs), op.outputs, (op,))
+            ops[at] = call(len(subgraphs), inputs, list(op.outputs))
+            subgraphs.append(rewired(alone, own))
+        if names or index in cpu_only:
+            name = VALIDATION_PREFIX * (index in cpu_only) + subgraph.name
+            subgraphs[index] = replace(subgraph, name=name, ops=tuple(ops))
     if len(subgraphs) == len(model.subgraphs):
         return PassResult(model)
     return PassResult(replace(model, subgraphs=tuple(subgraphs)), sources)

@@ -1,5 +1,6 @@
 """What can be said of an op whatever the hardware."""
 
+from collections.abc import Collection
 from itertools import pairwise
 
 from tflite_tac.graph.builtin import table_for
@@ -8,6 +9,7 @@ from tflite_tac.graph.op import Op
 from tflite_tac.graph.ops import CPU_CALL, MOVERS, RANDOM
 from tflite_tac.graph.tensor import Tensor
 
+_REDUCERS = frozenset({"STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SCATTER"})
 _CALLS = ("IF", "WHILE", "CALL_ONCE")
 
 
@@ -98,6 +100,12 @@ def is_pure(op: Op) -> bool:
         or (op.options and op.options.table != table_for(op.type))
         or any(tensor.is_variable or tensor.has_unknown_fields for tensor in op.tensors)
     )
+
+
+def reducer_bodies(model: Model, callers: Collection[str] = _REDUCERS) -> set[int]:
+    """The bodies of window reductions and scatters. Their kernels only look which op is in one."""
+    calling = (subgraph for index, subgraph in enumerate(model.subgraphs) if model.callees[index])
+    return {i for each in calling for op in each.ops_of(callers) for i in op.called_subgraphs}
 
 
 def is_cpu_call(op: Op) -> bool:

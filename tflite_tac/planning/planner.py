@@ -119,6 +119,9 @@ class Planner(Closing):
         if assessor.failure and planning.tells_inputs:
             raise UsageError(f"nothing can be checked on these inputs: {assessor.failure}")
         way_out = "With --precision float32, for an app that asks for it, they are free to move."
+        way_out = (
+            way_out if planning.target.npu is None else "Real inputs (--inputs) may free them."
+        )
         file_alone = FileAlone(self._start, self._original, resizes, way_out)
         if assessor.failure:
             return file_alone if options.rewrite else Evidence()

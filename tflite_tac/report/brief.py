@@ -98,8 +98,6 @@ def _remarks(report: ReportData) -> Iterator[str]:
         yield from {
             f"Way out: {short(h.way_out, 200)}." for h in report.hazards if h.strikes and h.way_out
         }
-        if report.devices == ["NPU", "GPU", "CPU"] and emulated and emulated.right is False:
-            yield "The GPU takes what is kept off the NPU. With --devices NPU,CPU, the CPU would."
     elif emulated and emulated.right:
         yield from evidence.coverage(report)
     else:

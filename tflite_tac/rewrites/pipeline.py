@@ -27,6 +27,7 @@ from tflite_tac.rewrites.passes import (
     outputs,
     prepared_sizes,
     recurrent,
+    reducers,
     sharing,
     state,
     tied_weights,
@@ -231,6 +232,7 @@ ASKED_FOR = (
     _split(splits.ANGLE, _has_large_angles),
     _split(splits.OFFSET),
     Pass((), _signed_flags),
+    Pass([reducers.NAME], lambda c, *_: reducers.with_stablehlo_bodies(c.model)),
 )
 """By the user or by the evidence, so that their price is not weighed."""
 PORTABLE = tuple(

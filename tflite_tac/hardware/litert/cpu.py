@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tflite_tac.analysis.overwrites import overwritten
 from tflite_tac.graph import Model, Subgraph, Tensor
 from tflite_tac.graph.builtin import OP_CODES
+from tflite_tac.graph.facts import reducer_bodies
 from tflite_tac.graph.tensor import BITS
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT, Hazard
 from tflite_tac.hardware.float16.book import mask_rules
@@ -70,6 +71,18 @@ def unknown_ops(graph: DelegatedGraph) -> Iterator[Found]:
         for at, op in graph.without_kernel
         if op.type.startswith("BUILTIN_")
     )
+
+
+@rules.hazard(EVERY_OP, "scatter-body", LOAD_FAILURE, "use the op's StableHLO form", scope=SUBGRAPH)
+def scatter_bodies(graph: DelegatedGraph) -> Iterator[Found]:
+    """It is the body of a STABLEHLO_SCATTER and no StableHLO op, as from PyTorch's `index_add`."""
+    ops = graph.subgraph.ops
+    if (
+        ops
+        and not ops[0].type.startswith("STABLEHLO_")
+        and graph.index in reducer_bodies(graph.model, {"STABLEHLO_SCATTER"})
+    ):
+        yield Found("the scatter's kernel knows only StableHLO ops in its body", [0], [0])
 
 
 @rules.hazard(

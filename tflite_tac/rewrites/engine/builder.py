@@ -77,6 +77,9 @@ class Builder(GraphBuilder):
         is_only = len(found) == 1 and not self._neighbours.must_be_written(tensor)
         return found[0] if is_only else None
 
+    def is_used(self, tensor: Tensor) -> bool:
+        return bool(self.readers(tensor)) or self._neighbours.must_be_written(tensor)
+
     def siblings(self, op: Op) -> list[Op]:
         """The later ops of the same type that have the same first input."""
         readers = self.readers(present(op.input(0)))

@@ -167,7 +167,8 @@ class _Compiled:
         try:
             results = _session(wrapper).run(writes, feeds)
         except Exception as error:  # ONNX Runtime's errors have no common base.
-            raise Fails(str(error)[:400]) from None
+            cause = f"{CANNOT_RUN}: " if "graph execute error" in str(error) else ""
+            raise Fails(cause + str(error)[:400]) from None
         return [each.reshape(t.shape) for each, t in zip(results, op.outputs, strict=True)]
 
 
@@ -221,7 +222,7 @@ def _session(path: Path):
         [each for each in ort.get_ep_devices() if each.ep_name == qnn.EP_NAME],
         {"backend_path": qnn.get_qnn_htp_path(), "soc_model": SOC_NUMBER, "htp_arch": HEXAGON},
     )
-    return ort.InferenceSession(path, options)
+    return ort.InferenceSession(path, options, enable_fallback=0)
 
 
 @cache

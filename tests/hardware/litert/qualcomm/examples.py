@@ -282,12 +282,31 @@ def two_pads(g):
     return [g("MUL", [x, "cf 1x2x4x8"], "6x2x4x8")]
 
 
-def in_blocks(g):
+def blockwise(g):
     scales = g.constant(g.rng.uniform(0.01, 0.03, (4, 2)), "FLOAT16")
     blocks = Quantization((), (), details=QuantizationDetails("blockwise", scales, None, 32))
     packed = g.constant(g.rng.integers(-127, 128, (4, 32)), "INT8", blocks)
-    weights = replace(packed, dtype="INT4", shape=(4, 64))
-    return [g("FULLY_CONNECTED", ["f 2x64", weights, None], "2x4", version=13)]
+    return replace(packed, dtype="INT4", shape=(4, 64))
+
+
+def in_blocks(g):
+    return [g("FULLY_CONNECTED", ["f 2x64", blockwise(g), None], "2x4", version=13)]
+
+
+def table_in_blocks(g):
+    return [g.op("EMBEDDING_LOOKUP", [g.fed([3, 0, 1]), blockwise(g)], [3, 64], dtype="FLOAT32")]
+
+
+def elu_in_int16():
+    """As the quantizer writes it."""
+    g = RandomGraph(0, "INT16")
+    terms = [g.data([1, 16, 96], "INT16") for _ in range(2)]
+    x = g.result("ADD", terms, [1, 16, 96], span=(-4, 4), pot_scale_int16=False)
+    real = g.op("DEQUANTIZE", [x], dtype="FLOAT32")
+    powers = g.op("QUANTIZE", [g.op("EXP", [real])], like=x)
+    below = g.op("SUB", [powers, g.constant(8192, "INT16", x.quantization)], pot_scale_int16=False)
+    is_above = g.op("GREATER_EQUAL", [real, g.constant(0, "FLOAT32")], dtype="BOOL")
+    return g.case(g.op("SELECT", [is_above, x, below], like=x))
 
 
 def clamped(low, high, clamp="RELU6", is_fused=True):
@@ -456,6 +475,9 @@ VARIANTS = {
     "a long depthwise window": windowed("DEPTHWISE_CONV_2D", "f 1x16x16x64", (1, 9, 9, 64), 2),
     "overlapping averages": windowed("AVERAGE_POOL_2D", "f 1x384x7x1", (5, 5), 1, padding=1),
     "weights in blocks": several(in_blocks),
+    "a table in blocks": several(table_in_blocks),
+    "unread values": several(best_classes),
+    "an ELU in INT16": elu_in_int16(),
 }
 """Further graphs that go wrong, each for the same reason as some example."""
 
@@ -474,7 +496,7 @@ REFUSED = {
 WITHOUT_RULE = {
     *("npu-unknown-tensor", "npu-constant-partition", "npu-scatter-zero", "npu-single-product"),
     *("npu-constant-bound", "npu-int16-slopes", "npu-int16", "npu-resized-column"),
-    *("npu-output-padding", "an op that nothing reads"),
+    *("npu-output-padding", "an op that nothing reads", "an ELU in INT16"),
 }
 HARMFUL = {kind: harmful for kind, (harmful, _) in EXAMPLES.items()} | VARIANTS
 CURABLE = {name: case for name, case in HARMFUL.items() if name not in WITHOUT_RULE}
@@ -494,6 +516,6 @@ def with_a_layer(case):
 
 
 SHIELDED = {name: with_a_layer(HARMFUL[name]) for name in sorted(WITHOUT_RULE)}
-SHIELDED |= {"a spectrum": several(spectrum), "unread values": several(best_classes)}
+SHIELDED |= {"a spectrum": several(spectrum)}
 SHIELDED |= {"a variable": several(running_total), "a window": HARMFUL["npu-compiled-body"]}
 """No rule mends these, so some of their ops must stay on the CPU."""

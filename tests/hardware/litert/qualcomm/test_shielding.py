@@ -7,7 +7,7 @@ import pytest
 
 import tflite_tac
 from tests.graphs import several
-from tests.hardware.litert.qualcomm.examples import EXAMPLES, SHIELDED, running_total
+from tests.hardware.litert.qualcomm.examples import CURABLE, EXAMPLES, SHIELDED, running_total
 from tflite_tac.bundles.optimize import short_report
 from tflite_tac.graph.facts import is_cpu_call, shielded_subgraphs
 from tflite_tac.serde.new_model import model_bytes
@@ -48,7 +48,7 @@ def test_enforcing_again_nests_no_call(build):
 
 
 @pytest.mark.parametrize("devices", ["NPU,CPU", "NPU,GPU,CPU"])
-@pytest.mark.parametrize("name", ["a spectrum", "unread values"])
+@pytest.mark.parametrize("name", ["a spectrum", "a variable", "an op that nothing reads"])
 def test_optimize_twice_gives_a_file_with_no_hazard(name, devices):
     once = tflite_tac.optimize(model_bytes(SHIELDED[name].model), devices=devices)
     twice = tflite_tac.optimize(once.to_bytes(), devices=devices)
@@ -84,7 +84,9 @@ def test_state_is_kept_from_call_to_call(runtime):
 
 
 def test_each_result_of_a_hidden_op_is_read():
-    result = tflite_tac.optimize(model_bytes(SHIELDED["unread values"].model), **NPU)
+    result = tflite_tac.optimize(
+        model_bytes(CURABLE["unread values"].model), **NPU, skip_rule=["read-both-results"]
+    )
     main = read_model(result.to_bytes()).model.subgraphs[0]
     (call,) = filter(is_cpu_call, main.ops)
     assert len(call.outputs) == 2
@@ -106,11 +108,18 @@ def test_optimize_writes_nothing_that_leaves_the_npu_no_op():
         tflite_tac.optimize(model_bytes(EXAMPLES["npu-constant-bound"][0].model), **NPU)
 
 
-def test_a_pin_that_the_gpu_would_undo_is_refused():
-    with pytest.raises(tflite_tac.UsageError, match="would give it to the GPU"):
-        tflite_tac.annotate(
-            model_bytes(several(chain).model), **PINNED | {"devices": "NPU,GPU,CPU"}
-        )
+def test_a_pinned_op_is_kept_off_the_gpu_too(runtime):
+    case, options = several(chain), PINNED | {"devices": "NPU,GPU,CPU"}
+    once = tflite_tac.annotate(data := model_bytes(case.model), **options)
+    for result in (once, tflite_tac.annotate(once.to_bytes(), **options)):
+        placed = {op.op: op.forecast for each in result.report.subgraphs for op in each.ops}
+        assert [placed[op] for op in ("ABS", "NEG", "TANH")] == ["NPU", "CPU", "NPU"]
+        # Once LiteRT has inlined the body, its caller's name is what counts.
+        subgraphs = read_model(result.to_bytes()).model.subgraphs
+        (caller,) = (each for each in subgraphs if any(map(is_cpu_call, each.ops)))
+        assert caller.name.startswith("VALIDATION:")
+        pair = (outputs(runtime, each, case.inputs) for each in (data, result.to_bytes()))
+        np.testing.assert_allclose(*pair, atol=1e-6)
 
 
 def test_the_gpu_gets_back_what_was_hidden_from_the_npu():

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.graphs.generator import spanning
-from tests.hardware.litert.qualcomm.examples import in_blocks
+from tests.hardware.litert.qualcomm.examples import in_blocks, table_in_blocks
 from tests.rewrites.cases import BATCH, MATRIX, RESIZABLE, declines, declines_ops, fires
 
 
@@ -51,9 +51,10 @@ def test_a_cast_to_bool(g):
     return g.op("CAST", [g.fed([0, 0.25, -3, 1], g.pick("FLOAT32", "INT32"))], dtype="BOOL")
 
 
-@fires("body-to-stablehlo", gpu=False)
-def test_an_op_of_two_scalars(g):
-    return g.op(g.pick("ADD", "MUL", "MAXIMUM", "MINIMUM"), [g.data([]), g.data([])])
+@fires("read-both-results", gpu=False, tolerance=0)
+def test_the_best_classes_or_their_scores(g):
+    results = [g.typed([2, 3]), g.typed([2, 3], "INT32")]
+    return g.pick(*g.writing("TOPK_V2", [g.data([2, 8]), g.ints(3)], results))
 
 
 @fires("clamp-exponent", gpu=False)
@@ -97,6 +98,11 @@ def test_weights_in_blocks(g):
     return in_blocks(g)
 
 
+@fires("gather-quantized-rows", gpu=False)
+def test_a_table_in_blocks(g):
+    return table_in_blocks(g)
+
+
 @fires("one-sided-clamp", gpu=False, tolerance=0)
 def test_a_fused_clamp_with_one_bound_out_of_range(g):
     dtype = g.pick("INT8", "UINT8")
@@ -111,6 +117,12 @@ def test_a_clamp_that_rescales_with_one_bound_out_of_range(g):
     clamp, *span = g.pick(("RELU6", -4, 4), ("RELU6", 0, 10), ("RELU_N1_TO_1", -4, 0.8))
     source = g.fed(range(-128, 128), "INT8")
     return g.op(clamp, [source], like=g.typed([256], "INT8", *span))
+
+
+@declines("read-both-results", "no single result")
+def test_both_results_are_read_already(g):
+    results = [g.typed([2, 3]), g.typed([2, 3], "INT32")]
+    return g.writing("TOPK_V2", [g.data([2, 8]), g.ints(3)], results)
 
 
 @declines("copy-input", "a constant")

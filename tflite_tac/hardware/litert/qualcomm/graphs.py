@@ -6,7 +6,7 @@ from tflite_tac.analysis.dims import dims
 from tflite_tac.analysis.placeholders import has_placeholder
 from tflite_tac.analysis.propagation import proven_shapes
 from tflite_tac.graph import Model, Tensor
-from tflite_tac.graph.facts import shielded_subgraphs
+from tflite_tac.graph.facts import reducer_bodies, shielded_subgraphs
 from tflite_tac.graph.ops import group
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.litert.common.loading import prepared
@@ -27,7 +27,6 @@ _KNOWN_TYPES = group(
 _VARIABLE, _SPARSE = "a variable tensor", "sparse weights"
 _IN_BLOCKS = "weights that are quantized in blocks"
 _UNREADABLE = _VARIABLE, _SPARSE, _IN_BLOCKS
-_READ_THEIR_BODY = group("STABLEHLO_REDUCE_WINDOW STABLEHLO_SCATTER")
 _NORMS = group("composite:odml.rms_norm composite:odml.group_norm composite:odml.l2_norm")
 
 
@@ -209,15 +208,9 @@ def _last_numbered(model: Model) -> int:
 def compiled_bodies(graph: DelegatedGraph) -> Iterator[Found]:
     """It is the body of a window reduction or a StableHLO scatter, as from PyTorch's MaxPool3d. The
     CPU's kernel never runs that body, and only looks which op is in it."""
-    if graph.taken and graph.index in named_bodies(graph.model):
+    if graph.taken and graph.index in reducer_bodies(graph.model):
         message = "the plugin compiles it, and its caller no longer knows which op it was"
         yield Found(message, graph.taken, sorted(graph.taken))
-
-
-def named_bodies(model: Model) -> set[int]:
-    callers = (each for at, each in enumerate(model.subgraphs) if model.callees[at])
-    calls = (op for each in callers for op in each.ops_of(_READ_THEIR_BODY))
-    return {index for op in calls for index in op.called_subgraphs}
 
 
 @rules.hazard(_NORMS, "npu-norm-axes", WRONG_OUTPUT, "inline the composite", scope=SUBGRAPH)

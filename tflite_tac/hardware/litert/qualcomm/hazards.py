@@ -7,7 +7,7 @@ import numpy as np
 from tflite_tac.analysis.patterns import floats_of, made_by
 from tflite_tac.graph import Activation, Op
 from tflite_tac.graph.op import CLAMPS
-from tflite_tac.graph.ops import SELECTS, group
+from tflite_tac.graph.ops import COMPARISONS, SELECTS, group
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.litert.qualcomm.kernels import FLOATS, MAX_RANK
 from tflite_tac.hardware.node import Node
@@ -248,15 +248,20 @@ def int16_slopes(node: Node) -> str | None:
     "quantize to INT8",
 )
 def int16(node: Node) -> str | None:
-    """Its data is INT16. A select is safe unless it broadcasts its values, and a BATCH_MATMUL
-    unless it multiplies batches of the model's own inputs."""
+    """Its data is INT16. A select is safe unless it broadcasts its values or its condition compares
+    floats, and a BATCH_MATMUL unless it multiplies batches of the model's own inputs."""
     shape, (*_, first, second) = node.output.shape, node.present_inputs
-    if node.output.dtype != "INT16" or (
-        node.key in SELECTS and first.shape == second.shape == shape
-    ):
+    if node.output.dtype != "INT16":
         return None
-    is_fed = math.prod(shape[:-2]) > 1 and {first, second} <= {*node.look_around().inputs}
-    return "it does not compile for INT16" if is_fed or node.key != "BATCH_MATMUL" else None
+    if node.key in SELECTS:
+        test = made_by(node.look_around().producer, node.present_inputs[0], COMPARISONS)
+        compares_floats = bool(test and test.present_inputs[0].dtype in FLOATS)
+        fails = compares_floats or not first.shape == second.shape == shape
+    elif node.key == "BATCH_MATMUL":
+        fails = math.prod(shape[:-2]) > 1 and {first, second} <= {*node.look_around().inputs}
+    else:
+        fails = True
+    return "it may not compile or load for INT16" if fails else None
 
 
 @rules.hazard(SELECTS, "npu-broadcast-select", LOAD_FAILURE, "broadcast the values first")

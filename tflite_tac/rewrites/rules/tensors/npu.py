@@ -1,9 +1,13 @@
 """Forms for what Qualcomm's NPU refuses or gets wrong, where the GPU needs none."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tflite_tac.analysis.constants import stored_values
 from tflite_tac.analysis.dims import dims, fixed, normal_axis, with_size
 from tflite_tac.graph import Activation, Op, Quantization, Tensor
 from tflite_tac.graph.ops import LAYERS, group
@@ -26,13 +30,6 @@ from tflite_tac.rewrites.engine.builder import Builder, Declined, ints_of, opera
 from tflite_tac.rewrites.engine.rule import rule
 
 _WHOLE_NUMBERS = Quantization((1.0,), (0,))
-_IN_STABLEHLO = {
-    "ADD": "STABLEHLO_ADD",
-    "MUL": "STABLEHLO_MULTIPLY",
-    "MAXIMUM": "STABLEHLO_MAXIMUM",
-    "MINIMUM": "STABLEHLO_MINIMUM",
-    "LOGICAL_AND": "STABLEHLO_AND",
-}
 
 
 @rule("dequantize-weights", LAYERS, book=QUALCOMM_NPU)
@@ -54,14 +51,11 @@ def dequantize_weights(op: Op, build: Builder) -> Tensor:
 
 def _from_blocks(build: Builder, weights: Tensor, blocks: QuantizationDetails) -> Tensor:
     """Each block becomes a row, which a MUL scales."""
-    if weights.data is None or blocks.scales is None or blocks.zero_points is not None:
-        raise Declined("its blocks have no plain scales, or have zero points")
-    count = blocks.scales.elements
-    shape = count, weights.elements // count
+    scales = build.constant(_block_scales(weights, blocks).reshape(-1, 1))
+    shape = scales.elements, weights.elements // scales.elements
     stored = replace(
         weights, shape=shape, shape_signature=(), quantization=_WHOLE_NUMBERS, origin=None
     )
-    scales = build.constant(values_of(blocks.scales).reshape(count, 1))
     return build.reshape(build.op("MUL", [_dequantized(build, stored), scales]), weights.shape)
 
 
@@ -82,19 +76,34 @@ def scale_after_dequantize(op: Op, build: Builder) -> Tensor:
 
 @rule("gather-quantized-rows", "EMBEDDING_LOOKUP", book=QUALCOMM_NPU)
 def gather_quantized_rows(op: Op, build: Builder) -> Tensor:
-    """EMBEDDING_LOOKUP in an INT8 table becomes GATHER, DEQUANTIZE and a MUL by the scales."""
+    """EMBEDDING_LOOKUP in a quantized table becomes GATHER, DEQUANTIZE and a MUL by the scales."""
     indices, table = operands(op, 2)
+    if table.quantization and table.quantization.details and op.outputs[0].dtype == "FLOAT32":
+        rows = _rows_from_blocks(build, table, table.quantization.details, indices)
+        return build.reshape(rows, dims(op.outputs[0]))
     scales, shape = _scales(table), dims(op.outputs[0])
-    if table.dtype != "INT8" or op.outputs[0].dtype != "FLOAT32":
-        raise Declined("it does not dequantize an INT8 table")
+    if op.outputs[0].dtype != "FLOAT32":
+        raise Declined("it does not dequantize its table")
     if any(scales.zero_point) or (scales.per_channel and scales.axis):
         raise Declined("its table has zero points, or scales by column")
-    stored = replace(table, quantization=_WHOLE_NUMBERS, origin=None)
+    stored = _whole_bytes(build, table, table.shape)
     rows = _dequantized(build, build.op("GATHER", [stored, indices], shape, axis=0))
     factors = build.constant(np.reshape(scales.scale, (-1, *[1] * (table.rank - 1))))
     if scales.per_channel:
         factors = build.op("GATHER", [factors, indices], (shape[0], *factors.shape[1:]), axis=0)
     return build.op("MUL", [rows, factors], shape)
+
+
+def _rows_from_blocks(
+    build: Builder, table: Tensor, blocks: QuantizationDetails, indices: Tensor
+) -> Tensor:
+    scales = _block_scales(table, blocks).reshape(table.shape[0], -1, 1)
+    stored = _whole_bytes(build, table, (*scales.shape[:2], table.elements // scales.size))
+    rows, factors = (
+        build.op("GATHER", [each, indices], (*dims(indices), *each.shape[1:]), axis=0)
+        for each in (stored, build.constant(scales))
+    )
+    return build.op("MUL", [_dequantized(build, rows), factors], dims(rows))
 
 
 @rule("floor-div-to-div", "FLOOR_DIV", book=QUALCOMM_NPU)
@@ -145,13 +154,18 @@ def cast_to_not_equal(op: Op, build: Builder) -> Tensor:
     return build.op("NOT_EQUAL", [source, filled(build, 0, source)], dims(source), dtype="BOOL")
 
 
-@rule("body-to-stablehlo", _IN_STABLEHLO, mends="npu-compiled-body")
-def body_to_stablehlo(op: Op, build: Builder) -> Tensor:
-    """The one op in the body of a window reduction or a scatter gets its StableHLO type."""
-    left, right = operands(op, 2)
-    if op.activation or left.shape != right.shape or left.is_quantized:
-        raise Declined("it has an activation, broadcasts or is quantized")
-    return build.op(_IN_STABLEHLO[op.type], [left, right], dims(left))
+@rule("read-both-results", "TOPK_V2", mends="npu-unread-result")
+def read_both_results(op: Op, build: Builder) -> Sequence[Tensor]:
+    """The result of a TOPK_V2 that nothing reads becomes the condition of a SELECT_V2, which gives
+    the other result either way."""
+    results = [build.tensor_like(dims(each), each) for each in op.outputs]
+    if len(unread := [at for at, each in enumerate(op.outputs) if not build.is_used(each)]) != 1:
+        raise Declined("it has no single result that nothing reads")
+    build.append(replace(op, outputs=tuple(results), origin=None))
+    idle, wanted = results[unread[0]], results[1 - unread[0]]
+    flags = build.op("EQUAL", [idle, idle], dims(idle), dtype="BOOL")
+    results[1 - unread[0]] = build.op("SELECT_V2", [flags, wanted, wanted], like=wanted)
+    return results
 
 
 @rule("clamp-exponent", "EXP", mends="npu-exp-range")
@@ -243,6 +257,21 @@ def _scales(weights: Tensor) -> Quantization:
     if weights.dtype not in ("INT8", "UINT8", "INT4"):
         raise Declined(f"its weights are {weights.dtype}")
     return found
+
+
+def _whole_bytes(build: Builder, table: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The NPU gathers no INT4 values, so each of those gets a byte."""
+    if table.dtype == "INT4" and not table.sparsity:
+        return build.constant(stored_values(table).reshape(shape), "INT8", _WHOLE_NUMBERS)
+    if table.dtype != "INT8":
+        raise Declined(f"its table is {table.dtype}")
+    return replace(table, shape=shape, shape_signature=(), quantization=_WHOLE_NUMBERS, origin=None)
+
+
+def _block_scales(weights: Tensor, blocks: QuantizationDetails) -> NDArray[Any]:
+    if weights.data is None or blocks.scales is None or blocks.zero_points is not None:
+        raise Declined("its blocks have no plain scales, or have zero points")
+    return values_of(blocks.scales)
 
 
 def _dequantized(build: Builder, stored: Tensor) -> Tensor:
