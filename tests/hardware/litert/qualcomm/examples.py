@@ -256,6 +256,18 @@ def dilated_stem(g):
     return [g("CONV_2D", [x, "cf 8x1x1x8", "cf 8"], **STRIDE_1)]
 
 
+def padded_twice(g):
+    x = g("ADD", ["f 1x8x8x8", "f 1x8x8x8"])
+    x = g("PAD", [x, [[0, 0], [2, 0], [0, 2], [0, 0]]], "1x10x10x8")
+    return [g("DEPTHWISE_CONV_2D", [x, "cf 1x3x3x8", "cf 8"], depth_multiplier=1, **STRIDE_1)]
+
+
+def widened_row(g):
+    x = g("DIV", ["f 1x1x8x40", g.constant(np.linspace(1, 2, 40))], fused_activation_function=3)
+    x = g("PAD", [x, [[0, 0]] * 3 + [[0, 4]]], "1x1x8x44")
+    return [g("ADD", [x, "f 1x1x8x44"])]
+
+
 def dilated_row(g):
     """As PyTorch's Conv1d with padding is converted."""
     x = g("PAD", [g("TANH", ["f 1x1x32x16"]), [[0, 0], [0, 0], [8, 8], [0, 0]]], "1x1x48x16")
@@ -430,6 +442,10 @@ EXAMPLES = {
     "npu-strided-depthwise": pair(
         lambda n: windowed("DEPTHWISE_CONV_2D", f"q 1x8x8x{n}", (1, 2, 2, n), 2), 4, 8
     ),
+    "npu-long-depthwise": pair(
+        lambda n: windowed("DEPTHWISE_CONV_2D", "f 1x1x64x8", (1, 1, n, 8), 1, dilation_w_factor=2),
+        *(9, 7),
+    ),
     "npu-output-padding": pair(spread, 1, 0),
     "npu-nearest-tie": pair(
         lambda n: resized(
@@ -470,6 +486,9 @@ VARIANTS = {
     ),
     "a long row": windowed("CONV_2D", "f 1x40x64x1", (8, 1, 9, 1), 1),
     "a signal of three channels": windowed("CONV_2D", "f 1x1x64x3", (16, 1, 9, 3), 1, padding=1),
+    "173 taps": windowed("DEPTHWISE_CONV_2D", "f 1x1x100x64", (1, 1, 173, 64), 1),
+    "padding twice": several(padded_twice),
+    "a row with added channels": several(widened_row),
     "a dilated row": several(dilated_row),
     "a long filter": windowed("CONV_2D", "f 1x1x64x1", (16, 1, 33, 1), 1),
     "a long depthwise window": windowed("DEPTHWISE_CONV_2D", "f 1x16x16x64", (1, 9, 9, 64), 2),
@@ -496,7 +515,7 @@ REFUSED = {
 WITHOUT_RULE = {
     *("npu-unknown-tensor", "npu-constant-partition", "npu-scatter-zero", "npu-single-product"),
     *("npu-constant-bound", "npu-int16-slopes", "npu-int16", "npu-resized-column"),
-    *("npu-output-padding", "an op that nothing reads", "an ELU in INT16"),
+    *("npu-output-padding", "an op that nothing reads", "an ELU in INT16", "173 taps"),
 }
 HARMFUL = {kind: harmful for kind, (harmful, _) in EXAMPLES.items()} | VARIANTS
 CURABLE = {name: case for name, case in HARMFUL.items() if name not in WITHOUT_RULE}

@@ -40,6 +40,15 @@ def test_a_strided_depthwise_convolution(g):
     return g.op("DEPTHWISE_CONV_2D", inputs, [1, *sizes, 2], version=3, **options)
 
 
+@fires("dilate-weights", gpu=False)
+def test_a_long_dilated_window(g):
+    source, weights = g.data([1, g.number(9, 14), 24, 2]), g.filter([1, g.number(1, 3), 9, 2], 3)
+    sizes, options = windows(g, source, weights.shape[1:3], 2)
+    options |= {"dilation_h_factor": 2, "dilation_w_factor": 2, "depth_multiplier": 1}
+    inputs = [source, weights, g.weights([2])]
+    return g.op("DEPTHWISE_CONV_2D", inputs, [1, *sizes, 2], version=2, **options)
+
+
 @fires("pad-input-channels", gpu=False)
 def test_a_large_window_on_few_channels(g):
     channels = g.number(1, 4)
@@ -90,5 +99,6 @@ test_declines = declines_ops(
     ("pool-to-depthwise", "not FLOAT32", "AVERAGE_POOL_2D", [("INT8", *IMAGE)], IMAGE, {}),
     ("pad-beforehand", "does not pad", "CONV_2D", [IMAGE], IMAGE, {"padding": 1}),
     ("crop-before-pool", "every pixel", "MAX_POOL_2D", [IMAGE], IMAGE, {"padding": 0}),
+    ("dilate-weights", "no dilation", "DEPTHWISE_CONV_2D", [IMAGE, IMAGE], IMAGE, {}),
     ("stride-by-slice", "no stride", "MAX_POOL_2D", [IMAGE], IMAGE, {"stride_h": 1, "stride_w": 1}),
 )

@@ -22,6 +22,7 @@ MERGE_PADDING = group(_WINDOWED, _PADS, "MEAN")
 _IGNORE_GARBAGE = group("ADD RESHAPE FULLY_CONNECTED")
 _FEW_CHANNELS = 4
 _LONGEST_WINDOW = 8
+_LONGEST_DEPTHWISE = 128
 _FEW_TERMS = 32
 _PARTS = 8
 
@@ -123,8 +124,10 @@ def padded_row(node: Node) -> str | None:
     "DEPTHWISE_CONV_2D", "npu-depth-multiplier", WRONG_OUTPUT, "repeat the channels first"
 )
 def depth_multiplier(node: Node) -> str | None:
-    """It has a multiplier, and a dilation or strides other than 1x1 and 2x2."""
+    """It has a multiplier, and a dilation, a window longer than 8, or strides other than 1x1 and
+    2x2."""
     is_plain = max(dilations_of(node.op)) == 1 and strides_of(node.op) in ((1, 1), (2, 2))
+    is_plain &= max(window_of(node.op), default=0) <= _LONGEST_WINDOW
     multiplies = node.output.shape[3:] != node["input"].shape[3:]
     return "it may mix up the channels of its multiplier" if multiplies and not is_plain else None
 
@@ -145,10 +148,19 @@ def strided_depthwise(node: Node) -> str | None:
     )
 
 
+@rules.hazard("DEPTHWISE_CONV_2D", "npu-long-depthwise", WRONG_OUTPUT, "use several shorter ones")
+def long_depthwise(node: Node) -> str | None:
+    """It is float, and its window is longer than 128, or than 8 if it is dilated."""
+    longest = _LONGEST_WINDOW if max(dilations_of(node.op)) > 1 else _LONGEST_DEPTHWISE
+    is_wrong = max(window_of(node.op), default=0) > longest and node.output.dtype in FLOATS
+    return "it may go wrong with so long a window" if is_wrong else None
+
+
 @rules.hazard(_PADS, "npu-padded-channels", WRONG_OUTPUT, "use CONCATENATION")
 def padded_channels(node: Node) -> str | None:
     """It pads the last axis at its end alone. That is safe only if the axis before is not padded,
-    and it follows a convolution or a pool, or only ADD, RESHAPE and FULLY_CONNECTED read it."""
+    and it follows a convolution or a pool, or only ADD, RESHAPE and FULLY_CONNECTED read it. An ADD
+    must then have several rows."""
     amounts = node["paddings"].ints() or ()
     if len(amounts) < 2 or not amounts[-2] == 0 < amounts[-1]:
         return None
@@ -156,6 +168,7 @@ def padded_channels(node: Node) -> str | None:
     readers = {op.type for op in subgraph.consumers(node.output)}
     is_tiled = made_by(subgraph.producer, node["input"], _WINDOWED)
     is_ignored = readers <= _IGNORE_GARBAGE and node.output not in subgraph.outputs
+    is_ignored &= "ADD" not in readers or node.output.shape[-3:-2] > (1,)
     is_safe = (is_tiled or is_ignored) and not any(amounts[-4:-2])
     return None if is_safe else "the added channels may hold garbage"
 
@@ -164,7 +177,7 @@ def padded_channels(node: Node) -> str | None:
 def merged_padding(node: Node) -> str | None:
     """A pad follows a pad. Or it follows a pad of the height or width, or a CONCATENATION with a
     constant, which is safe only if less than a window is added, and only for a convolution behind
-    zeros or a MAX_POOL_2D of 3x3 that does not pad too."""
+    zeros or a MAX_POOL_2D of 3x3, if that does not pad too."""
     source, subgraph = node["input"], node.look_around()
     pad = made_by(subgraph.producer, source, (*_PADS, "CONCATENATION"))
     inner = [tensor for tensor in pad.present_inputs if not tensor.is_constant] if pad else []
@@ -177,9 +190,10 @@ def merged_padding(node: Node) -> str | None:
     if (stated := pad.operand("paddings")) and len(amounts := stated.ints() or ()) == 8:
         added = [max(amounts[2:4]), max(amounts[4:6])]
     if node.key == "MAX_POOL_2D":
-        is_safe = window_of(node.op) == (3, 3) and not any(padding_of(node.op))
+        is_safe = window_of(node.op) == (3, 3)
     else:
         is_safe = node.key in LAYERS and pad.type != "PADV2"
+    is_safe = is_safe and not any(padding_of(node.op))
     axes = zip(added, window_of(node.op), dilations_of(node.op), strict=False)
     is_narrow = all(amount <= (taps - 1) * gap for amount, taps, gap in axes)
     return message if any(added) and not (is_safe and is_narrow) else None

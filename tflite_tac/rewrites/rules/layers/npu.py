@@ -16,7 +16,8 @@ from tflite_tac.hardware.litert.qualcomm.windows import (
 )
 from tflite_tac.rewrites.emit.basics import clone_op, filled, float_input
 from tflite_tac.rewrites.emit.slices import AxisSlice, sliced
-from tflite_tac.rewrites.engine.builder import Builder, Declined, operands
+from tflite_tac.rewrites.emit.weights import fp16_source, rearranged
+from tflite_tac.rewrites.engine.builder import Builder, Declined, check_size, operands, values_of
 from tflite_tac.rewrites.engine.rule import rule
 
 _SAFE_CHANNELS = 8
@@ -79,6 +80,22 @@ def pad_beforehand(op: Op, build: Builder) -> Tensor:
     shape = [size + sum(edge) for size, edge in zip(dims(source), edges, strict=True)]
     padded = build.op("PAD", [source, build.ints(edges)], shape)
     return clone_op(op, build, [padded, *op.inputs[1:]], padding=Padding.VALID)
+
+
+@rule("dilate-weights", "DEPTHWISE_CONV_2D", mends="npu-long-depthwise")
+def dilate_weights(op: Op, build: Builder) -> Tensor:
+    """A float DEPTHWISE_CONV_2D has zeros between its weights, in place of a dilation."""
+    source, weights, (down, across) = float_input(op), operands(op, 2)[1], dilations_of(op)
+    if weights.dtype != "FLOAT32" or max(down, across) == 1:
+        raise Declined("its weights are quantized, or it has no dilation")
+    values = values_of(fp16_source(build, weights))
+    _, height, width, channels = values.shape
+    shape = 1, (height - 1) * down + 1, (width - 1) * across + 1, channels
+    check_size(math.prod(shape) * values.itemsize)
+    spread = np.zeros(shape, values.dtype)
+    spread[:, ::down, ::across] = values
+    inputs = [source, rearranged(build, weights, spread), *op.inputs[2:]]
+    return clone_op(op, build, inputs, dilation_h_factor=1, dilation_w_factor=1)
 
 
 @rule(
