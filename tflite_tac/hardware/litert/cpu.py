@@ -77,11 +77,8 @@ def unknown_ops(graph: DelegatedGraph) -> Iterator[Found]:
 def scatter_bodies(graph: DelegatedGraph) -> Iterator[Found]:
     """It is the body of a STABLEHLO_SCATTER and no StableHLO op, as from PyTorch's `index_add`."""
     ops = graph.subgraph.ops
-    if (
-        ops
-        and not ops[0].type.startswith("STABLEHLO_")
-        and graph.index in reducer_bodies(graph.model, {"STABLEHLO_SCATTER"})
-    ):
+    is_builtin = len(ops) == 1 and not ops[0].type.startswith("STABLEHLO_")
+    if is_builtin and graph.index in reducer_bodies(graph.model, {"STABLEHLO_SCATTER"}):
         yield Found("the scatter's kernel knows only StableHLO ops in its body", [0], [0])
 
 
