@@ -6,13 +6,19 @@ import pytest
 import tflite_tac
 from tests import corpus
 from tests.curing.front_ends import RIGHT, WRONG, blocked
+from tests.graphs import several
 from tests.hardware.float16.examples import Formula
+from tests.hardware.litert.qualcomm.examples import running_total
 from tests.rewrites.harness import float16_error
 from tflite_tac.graph import Model
 from tflite_tac.graph.builder import signature_of
 from tflite_tac.graph.model import entry_points
+from tflite_tac.hardware.registry import DEFAULT_PROFILE
+from tflite_tac.hardware.target import resolve_target
+from tflite_tac.placement.forecast import forecast_model
 from tflite_tac.serde.new_model import model_bytes
 from tflite_tac.serde.reader import read_model
+from tflite_tac.verification.assessor import Assessor
 from tflite_tac.verification.guessing import domains_of
 
 
@@ -220,3 +226,11 @@ def test_a_known_fault_has_its_right_result(path, runtime):
         arrays = np.load(samples).items()
         inputs = {name: each.astype("f4") if each.dtype == "f8" else each for name, each in arrays}
         assert float16_error(runtime, path.read_bytes(), result, inputs) <= 0.02
+
+
+def test_no_trial_gives_a_variable_a_larger_batch():
+    file = read_model(model_bytes(several(lambda g: running_total(g, (1, 4))).model))
+    forecast = forecast_model(file.model, resolve_target(DEFAULT_PROFILE, "GPU,CPU"))
+    with Assessor(file, forecast, None, (), resizes=True) as assessor:
+        fed = (array for trial in assessor.trials for array in trial.calls[0].inputs.values())
+        assert {array.shape for array in fed} == {(1, 4)}

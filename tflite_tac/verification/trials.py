@@ -215,7 +215,10 @@ class TrialMaker:
             recipe = Recipe.of(self._model, recipe.entry, Given())
         shapes = [tensor.shape for tensor in recipe.made_up.values() if tensor.rank]
         resized = recipe.grown()[:2] if not recipe.growth else []
-        if shapes and len({shape[0] for shape in shapes}) == 1 and max(map(len, shapes)) > 1:
+        has_batch = len({shape[0] for shape in shapes}) == 1 and max(map(len, shapes)) > 1
+        # A larger batch would be broadcast into a variable, which corrupts LiteRT's heap.
+        subgraph = self._model.subgraphs[recipe.entry.subgraph]
+        if has_batch and not subgraph.positions_of({"ASSIGN_VARIABLE"}):
             resized += recipe.grown_along(slice(0, 1))
         is_unmarked = recipe.entry.subgraph in unmarked_entries(self._model)
         for first in (1, 2):

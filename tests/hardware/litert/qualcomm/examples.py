@@ -345,17 +345,17 @@ def scatter(letter):
     return several(build)
 
 
-def running_total(g):
+def running_total(g, shape=(2, 4)):
     """A variable that is read before the NPU's ops and written after them."""
     handle, start = g.tensor([], "RESOURCE"), g.tensor([], "RESOURCE")
     g.add("VAR_HANDLE", [], [start], shared_name="total")
-    g.add("ASSIGN_VARIABLE", [start, g.constant(np.full((2, 4), 0.5))], [])
+    g.add("ASSIGN_VARIABLE", [start, g.constant(np.full(shape, 0.5))], [])
     g.callees.append(replace(g.subgraph(), name="init"))
     g.ops = []
     g.add("CALL_ONCE", [], [], init_subgraph_index=1)
     g.add("VAR_HANDLE", [], [handle], shared_name="total")
-    before = g.op("READ_VARIABLE", [handle], [2, 4], dtype="FLOAT32")
-    total = g("TANH", [g("ADD", [before, "f 2x4"])])
+    before = g.op("READ_VARIABLE", [handle], shape, dtype="FLOAT32")
+    total = g("TANH", [g("ADD", [before, g.data(shape)])])
     g.add("ASSIGN_VARIABLE", [handle, total], [])
     return [g("NEG", [total])]
 
