@@ -102,10 +102,14 @@ def is_pure(op: Op) -> bool:
     )
 
 
-def reducer_bodies(model: Model, callers: Collection[str] = _REDUCERS) -> set[int]:
+def callers(model: Model) -> list[Subgraph]:
+    """The subgraphs that call any."""
+    return [subgraph for index, subgraph in enumerate(model.subgraphs) if model.callees[index]]
+
+
+def reducer_bodies(model: Model, types: Collection[str] = _REDUCERS) -> set[int]:
     """The bodies of window reductions and scatters. Their kernels only look which op is in one."""
-    calling = (subgraph for index, subgraph in enumerate(model.subgraphs) if model.callees[index])
-    return {i for each in calling for op in each.ops_of(callers) for i in op.called_subgraphs}
+    return {i for each in callers(model) for op in each.ops_of(types) for i in op.called_subgraphs}
 
 
 def is_cpu_call(op: Op) -> bool:
@@ -116,8 +120,7 @@ def shielded_subgraphs(model: Model) -> set[int]:
     """Those that a compiler plugin is never shown: the bodies of CPU calls, whoever wrote them,
     and of the composites in those."""
     found = set[int]()
-    callers = (subgraph for index, subgraph in enumerate(model.subgraphs) if model.callees[index])
-    waiting = [op for subgraph in callers for op in subgraph.ops if is_cpu_call(op)]
+    waiting = [op for subgraph in callers(model) for op in subgraph.ops if is_cpu_call(op)]
     for op in waiting:
         for body in set(op.called_subgraphs) - found:
             found.add(body)

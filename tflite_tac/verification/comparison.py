@@ -110,8 +110,9 @@ class Comparison:
         is_new = not before.lossy or "allow_lossy" in after.options
         self.is_lossy = self.quantizes or (after.lossy and is_new and not self.is_alone)
         self.is_quantized = any(map(is_quantized, (self.original.model, self.other.model)))
-        counts = [hybrid_layers(file.model) for file in (self.original, self.other)]
-        self._dequantizes = bool(after.npu_devices) and counts[0] > counts[1]
+        self._dequantizes = bool(after.npu_devices) and (
+            hybrid_layers(self.original.model) > hybrid_layers(self.other.model)
+        )
         if self._dequantizes:
             self.notes.append(
                 "The other model's float layers no longer round their inputs to 8 bits on the CPU, "

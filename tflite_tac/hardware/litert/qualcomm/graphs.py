@@ -6,7 +6,7 @@ from tflite_tac.analysis.dims import dims
 from tflite_tac.analysis.placeholders import has_placeholder
 from tflite_tac.analysis.propagation import proven_shapes
 from tflite_tac.graph import Model, Tensor
-from tflite_tac.graph.facts import reducer_bodies, shielded_subgraphs
+from tflite_tac.graph.facts import callers, reducer_bodies, shielded_subgraphs
 from tflite_tac.graph.ops import group
 from tflite_tac.hardware.device import LOAD_FAILURE, WRONG_OUTPUT
 from tflite_tac.hardware.litert.common.loading import prepared
@@ -192,8 +192,7 @@ def renumbered_subgraphs(graph: DelegatedGraph) -> Iterator[Found]:
 
 
 def _last_numbered(model: Model) -> int:
-    callers = (each for at, each in enumerate(model.subgraphs) if model.callees[at])
-    calls = (op for each in callers for op in each.ops if op.type != "STABLEHLO_COMPOSITE")
+    calls = (op for each in callers(model) for op in each.ops if op.type != "STABLEHLO_COMPOSITE")
     return max((index for op in calls for index in op.called_subgraphs), default=0)
 
 
